@@ -1,0 +1,1 @@
+"""A benchmark harness for disentangled representation learning."""

@@ -1,0 +1,1 @@
+"""Gin files and flags, resolved into frozen run specifications."""

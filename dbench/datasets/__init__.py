@@ -1,0 +1,1 @@
+"""The Dataset type, its cache and downloads, and one file per dataset."""

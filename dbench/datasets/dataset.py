@@ -1,0 +1,53 @@
+"""The Dataset type."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Pixels(Protocol):
+    """uint8 images, N x H x W x C: an array, a memory map, or anything that draws rows on demand."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> NDArray[np.uint8]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Images with their ground-truth factors. Row i of `factors` describes image i."""
+
+    pixels: Pixels
+    # N x K: class indices from 0 for discrete factors, real values for continuous ones. N x 0 without factors.
+    factors: NDArray[Any]
+    factor_names: tuple[str, ...]
+    # Identifies the content: a checksum of the source files, or a digest of the recipe.
+    fingerprint: str = ""
+    name: str = ""
+    continuous_factors: tuple[str, ...] = ()
+    cyclic_factors: tuple[str, ...] = ()
+    # Factor columns that belong to one object.
+    factor_blocks: tuple[tuple[int, ...], ...] | None = None
+    # Rows of "train", "validation", "test" and "oos" (out of support). Without splits, every row trains.
+    splits: Mapping[str, NDArray[np.intp]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.pixels.shape[0]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """Height, width, channels."""
+        _, height, width, channels = self.pixels.shape
+        return height, width, channels
+
+    @property
+    def training_rows(self) -> NDArray[np.intp]:
+        return self.splits["train"] if "train" in self.splits else np.arange(len(self))
+
+    def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[np.uint8]:
+        """A copy of those rows: uint8, N x H x W x C."""
+        return np.asarray(self.pixels[np.atleast_1d(np.asarray(indices, dtype=np.intp))])

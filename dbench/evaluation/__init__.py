@@ -1,0 +1,1 @@
+"""From a trained model to a Representation and its scores."""

@@ -1,0 +1,1 @@
+"""Scores of a representation. Nothing here imports torch."""

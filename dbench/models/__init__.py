@@ -1,0 +1,1 @@
+"""The Model contract and one file per method."""

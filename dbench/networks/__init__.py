@@ -1,0 +1,1 @@
+"""Encoders, decoders and fast CPU layers."""

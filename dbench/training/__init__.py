@@ -1,0 +1,1 @@
+"""The training loop, with its devices, batches and checkpoints."""

@@ -1,0 +1,1 @@
+"""Every published setting, as gin files. Installed as dbench.gin_configs."""

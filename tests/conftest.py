@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+# One thread per test process, and the same arithmetic as in a worker.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[variable] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--slow", action="store_true", help="also run long tests and those needing outside programs"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason="needs --slow"))
+        if item.get_closest_marker("gpu"):
+            import torch
+
+            item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_environment(tmp_path_factory):
+    """No test touches the user's cache or a dataset's real address."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DBENCH_DATA", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("DBENCH_MIRROR", "file-downloads-are-off-in-tests://")
+        yield
