@@ -16,6 +16,9 @@ class Networks:
         """A fresh network from B x C x H x W images in [0, 1] to B x `outputs`."""
         raise NotImplementedError
 
-    def decoder(self, inputs: int) -> nn.Module:
-        """A fresh network from B x `inputs` to B x C x H x W, with no output activation."""
+    def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
+        """A fresh network from B x `inputs` to B x `channels` x H x W, with no output activation.
+
+        `channels` defaults to the image's.
+        """
         raise NotImplementedError
