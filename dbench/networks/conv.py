@@ -1,0 +1,96 @@
+"""The networks of Cha and Thiyagalingam, "Disentangling Autoencoders", Tables 16 to 20."""
+
+import itertools
+import math
+from typing import Annotated, Literal
+
+from torch import nn
+
+from dbench.errors import InputError
+from dbench.networks.family import Networks
+from dbench.registry import register_networks
+from dbench.settings import Bound, NonNegativeInt, PositiveInt
+
+Widths = Annotated[tuple[PositiveInt, ...], Bound("with at least one item", lambda value: len(value) >= 1)]
+
+_ACTIVATIONS = {"leaky_relu": nn.LeakyReLU, "relu": nn.ReLU}
+
+
+@register_networks("conv")
+class ConvNetworks(Networks):
+    """Strided convolutions with batch norm, and their mirror image; the defaults are for 3D Shapes.
+
+    The encoder ends in two dense layers with no activation between them, and the decoder in a 3x3
+    convolution. An image whose size the strides do not fit is centred on the smallest canvas that they do:
+    the encoder pads it with zeros and the decoder crops. Layers that feed a batch norm have no bias, which
+    it would cancel.
+    """
+
+    def __init__(
+        self,
+        image_shape: tuple[int, int, int],
+        *,
+        channels: Widths = (32, 32, 64, 64),
+        kernel_size: PositiveInt = 4,
+        stride: PositiveInt = 2,
+        padding: NonNegativeInt = 1,
+        hidden: PositiveInt = 256,
+        activation: Literal["leaky_relu", "relu"] = "leaky_relu",
+    ) -> None:
+        super().__init__(image_shape)
+        if kernel_size - 2 * padding < stride:
+            raise InputError(
+                f"conv.kernel_size must be at least conv.stride + 2 * conv.padding = {stride + 2 * padding}, "
+                f"not {kernel_size}. Enlarge the kernel, or lower the stride or the padding."
+            )
+        self._channels = channels
+        self._geometry = (kernel_size, stride, padding)
+        self._hidden = hidden
+        self._activation = _ACTIVATIONS[activation]
+        _, height, width = image_shape
+        (rows, top, bottom), (columns, left, right) = self._fit(height), self._fit(width)
+        self._features = (channels[-1], rows, columns)
+        self._margins = (left, right, top, bottom)
+
+    def encoder(self, outputs: int) -> nn.Module:
+        layers: list[nn.Module] = [nn.ZeroPad2d(self._margins)] if any(self._margins) else []
+        for before, after in itertools.pairwise((self.image_shape[0], *self._channels)):
+            layers += self._block(nn.Conv2d(before, after, *self._geometry, bias=False), after)
+        return nn.Sequential(
+            *layers,
+            nn.Flatten(),
+            nn.Linear(math.prod(self._features), self._hidden),
+            nn.Linear(self._hidden, outputs),
+        )
+
+    def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
+        channels = channels or self.image_shape[0]
+        layers: list[nn.Module] = [
+            nn.Linear(inputs, self._hidden),
+            nn.LeakyReLU(inplace=True),
+            nn.Linear(self._hidden, math.prod(self._features)),
+            nn.LeakyReLU(inplace=True),
+            nn.Unflatten(1, self._features),
+        ]
+        for before, after in itertools.pairwise((*reversed(self._channels), channels)):
+            layers += self._block(nn.ConvTranspose2d(before, after, *self._geometry, bias=False), after)
+        layers.append(nn.Conv2d(channels, channels, 3, padding=1))
+        if any(self._margins):
+            left, right, top, bottom = self._margins
+            layers.append(nn.ZeroPad2d((-left, -right, -top, -bottom)))
+        return nn.Sequential(*layers)
+
+    def _block(self, convolution: nn.Module, channels: int) -> list[nn.Module]:
+        return [convolution, nn.BatchNorm2d(channels), self._activation(inplace=True)]
+
+    def _fit(self, pixels: int) -> tuple[int, int, int]:
+        """Along one axis: the size of the innermost feature map, and the canvas's two margins."""
+        kernel_size, stride, padding = self._geometry
+        features = pixels
+        for _ in self._channels:
+            features = max(1, math.ceil((features + 2 * padding - kernel_size) / stride) + 1)
+        canvas = features
+        for _ in self._channels:
+            canvas = (canvas - 1) * stride + kernel_size - 2 * padding
+        spare = canvas - pixels
+        return features, spare // 2, spare - spare // 2
