@@ -1,11 +1,13 @@
 """The Dataset type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+SPLIT_NAMES = ("train", "validation", "test", "oos")
 
 
 class Pixels(Protocol):
@@ -15,6 +17,26 @@ class Pixels(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, rows: Any, /) -> NDArray[np.uint8]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class DrawnPixels:
+    """Images that are cheaper to draw than to store. `draw` takes a vector of rows from 0 to N - 1."""
+
+    shape: tuple[int, ...]
+    draw: Callable[[NDArray[np.intp]], NDArray[np.uint8]]
+
+    def __getitem__(self, rows: Any, /) -> NDArray[np.uint8]:
+        if isinstance(rows, tuple):
+            raise TypeError("These images are drawn on demand. Choose rows first: pixels[rows][...].")
+        chosen = np.arange(self.shape[0])[rows]
+        return self.draw(np.ravel(chosen)).reshape(*chosen.shape, *self.shape[1:])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype=dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +73,8 @@ class Dataset:
     def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[np.uint8]:
         """A copy of those rows: uint8, N x H x W x C."""
         return np.asarray(self.pixels[np.atleast_1d(np.asarray(indices, dtype=np.intp))])
+
+
+def grid_factors(sizes: Sequence[int]) -> NDArray[np.int64]:
+    """Every combination of classes, N x K, with the last factor changing fastest."""
+    return np.ascontiguousarray(np.indices(tuple(sizes), dtype=np.int64).reshape(len(sizes), -1).T)

@@ -1,0 +1,151 @@
+"""Datasets by name: registering, settings, loading and status."""
+
+import dataclasses
+import hashlib
+import importlib
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dbench.datasets.cache import cache_folder
+from dbench.datasets.dataset import Dataset
+from dbench.datasets.holdout import hold_out
+from dbench.datasets.sources import SourceFile
+from dbench.datasets.validation import validated
+from dbench.errors import InputError, suggest
+from dbench.hashing import digest
+from dbench.registry import DATASETS, Entry, Target
+from dbench.settings import check_setting, declared_settings, resolve_settings
+
+# Applied in turn to every dataset. Their keyword-only parameters are the general settings.
+_ADJUSTMENTS: tuple[Callable[..., Dataset], ...] = (hold_out,)
+_OWNER = "dataset"
+
+
+def register_dataset(
+    name: str, *, version: int = 1, licence: str = "", size: str = "", files: Sequence[SourceFile] = ()
+) -> Callable[[Target], Target]:
+    """Register a function that returns a `Dataset`. Its keyword-only parameters are its settings.
+
+    Raise a built-in's `version` whenever its images or factors change.
+    """
+    return DATASETS.register(name, version, licence=licence, size=size, files=tuple(files))
+
+
+def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
+    """A registered dataset, an imported one, or the one in a file or folder; fetched and cached if need be."""
+    entry = _entry(name)
+    resolved = resolve_dataset_settings(name, settings)
+    dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(str(name))
+    if not dataset.fingerprint:
+        dataset = dataclasses.replace(dataset, fingerprint=_content_digest(dataset))
+    for adjust in _ADJUSTMENTS:
+        dataset = adjust(dataset, **_share(adjust, resolved))
+    return dataset
+
+
+def declared_dataset_settings(name: str | Path) -> dict[str, inspect.Parameter]:
+    """What can be bound as `dataset.*`: the dataset's own settings, then the general ones."""
+    declared: dict[str, inspect.Parameter] = {}
+    for function in _configurables(name):
+        for setting, parameter in declared_settings(function).items():
+            if setting in declared:
+                raise InputError(f"Every dataset has the setting {setting!r}. Rename the one of {name}.")
+            declared[setting] = parameter
+    return declared
+
+
+def resolve_dataset_settings(name: str | Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting of the dataset, defaults included, checked and in canonical form. Loads no data."""
+    declared = declared_dataset_settings(name)
+    checked = {setting: check_setting(_OWNER, declared, setting, value) for setting, value in given.items()}
+    resolved: dict[str, Any] = {}
+    for function in _configurables(name):
+        resolved |= resolve_settings(_OWNER, function, _share(function, checked))
+    return resolved
+
+
+def dataset_status(name: str) -> dict[str, Any]:
+    """What a registered dataset is, and what of it is on this machine. Fetches nothing.
+
+    `present` means that it can be loaded with no download; `bytes` counts its source files and its cache.
+    """
+    entry = DATASETS.get(name)
+    files: Sequence[SourceFile] = entry.declared["files"]
+    found = [path for file in files if (path := file.find())]
+    cached = _cached_files(entry.name)
+    if not files:
+        obtained = "generated" if entry.source_digest is None else "plugin"
+    else:
+        obtained = "downloaded" if all(file.url for file in files) else "by hand"
+    return {
+        "name": entry.name,
+        "summary": entry.summary,
+        "licence": entry.declared["licence"],
+        "size": entry.declared["size"],
+        "present": len(found) == len(files) or any(path.suffix == ".npy" for path in cached),
+        "bytes": sum(path.stat().st_size for path in (*found, *cached)),
+        "obtained": obtained,
+        "instructions": " ".join(file.instructions for file in files),
+    }
+
+
+def _entry(name: str | Path) -> Entry | None:
+    """The registered dataset that `name` means. Any other name stands for the user's own data."""
+    return DATASETS.get(name) if isinstance(name, str) and name in DATASETS else None
+
+
+def _configurables(name: str | Path) -> tuple[Callable[..., Any], ...]:
+    entry = _entry(name)
+    return (entry.target, *_ADJUSTMENTS) if entry else _ADJUSTMENTS
+
+
+def _share(function: Callable[..., Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: settings[name] for name in declared_settings(function) if name in settings}
+
+
+def _make(entry: Entry, settings: Mapping[str, Any]) -> Dataset:
+    built_in = entry.source_digest is None
+    try:
+        dataset = validated(entry.target(**settings), entry.name)
+    except Exception as error:
+        if built_in or isinstance(error, InputError):
+            raise
+        cause = f"{type(error).__name__}: {error}".rstrip(".")
+        raise InputError(f"The dataset {entry.name} raised {cause}. Fix the plugin.") from error
+    if built_in and not dataset.fingerprint:
+        # The recipe, not the pixels, whose last bit may depend on the platform.
+        return dataclasses.replace(dataset, fingerprint=digest([entry.name, entry.version, settings]))
+    return dataset
+
+
+def _open_user_dataset(name: str) -> Dataset:
+    dataset = importlib.import_module("dbench.datasets.importing").open_user_dataset(name)
+    if dataset is None:
+        raise InputError(f"Unknown dataset {name!r}. {suggest(DATASETS.spell(name), DATASETS.names())}")
+    return validated(dataset, dataset.name or Path(name).stem)
+
+
+def _content_digest(dataset: Dataset) -> str:
+    content = hashlib.sha256(dataset.factors.astype("<f8").tobytes())
+    step = max(1, 2**24 // math.prod(dataset.image_shape))
+    for start in range(0, len(dataset), step):
+        content.update(dataset.images(np.arange(start, min(start + step, len(dataset)))).tobytes())
+    return digest(
+        [
+            content.hexdigest(),
+            [int(size) for size in dataset.pixels.shape],
+            [dataset.factor_names, dataset.continuous_factors, dataset.cyclic_factors, dataset.factor_blocks],
+            {name: rows.tolist() for name, rows in dataset.splits.items()},
+        ]
+    )
+
+
+def _cached_files(name: str) -> list[Path]:
+    """Cache files whose keys start with this name, and not with a longer one such as NAME-rendered."""
+    longer = tuple(other for other in DATASETS.names() if other.startswith(f"{name}-"))
+    return [path for path in cache_folder().glob(f"{name}[-.]*") if not path.name.startswith(longer)]

@@ -1,0 +1,134 @@
+"""The checks that every dataset passes before use, whoever made it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbench.datasets.dataset import SPLIT_NAMES, Dataset
+from dbench.errors import InputError, suggest
+
+
+class _Fault(Exception):
+    pass
+
+
+def validated(dataset: Any, name: str) -> Dataset:
+    """`dataset` under that name, with its lists turned into arrays and tuples, or an InputError."""
+    try:
+        if not isinstance(dataset, Dataset):
+            raise _Fault(f"its function must return a dbench.Dataset, not {type(dataset).__name__}.")
+        if not isinstance(dataset.fingerprint, str):
+            raise _Fault("its fingerprint must be text. Leave it out to have one computed.")
+        _check_pixels(dataset.pixels)
+        names = _names(dataset.factor_names, "factor_names")
+        continuous = _names(dataset.continuous_factors, "continuous_factors", among=names)
+        return dataclasses.replace(
+            dataset,
+            name=name,
+            factors=_factors(dataset.factors, len(dataset), names, continuous),
+            factor_names=names,
+            continuous_factors=continuous,
+            cyclic_factors=_names(dataset.cyclic_factors, "cyclic_factors", among=names),
+            factor_blocks=_blocks(dataset.factor_blocks, len(names)),
+            splits=_splits(dataset.splits, len(dataset)),
+        )
+    except _Fault as fault:
+        raise InputError(f"The dataset {name} cannot be used: {fault}") from None
+
+
+def _check_pixels(pixels: Any) -> None:
+    if not hasattr(pixels, "shape"):
+        raise _Fault(f"its pixels must be a uint8 array, not {type(pixels).__name__}. Use numpy.stack.")
+    shape = tuple(pixels.shape)
+    if len(shape) != 4 or 0 in shape:
+        remedy = " For grey images, pass pixels[..., None]." if len(shape) == 3 else ""
+        raise _Fault(f"its pixels must be images x height x width x channels, not {shape}.{remedy}")
+    if shape[1] in (1, 3) and shape[3] > 4 and shape[2] > 4:
+        raise _Fault(f"its pixels, {shape}, have their channels first. Pass pixels.transpose(0, 2, 3, 1).")
+    first = np.asarray(pixels[np.arange(1)])
+    if first.dtype != np.uint8:
+        raise _Fault(f"its pixels must be uint8 from 0 to 255, not {first.dtype}. Scale and convert them.")
+    if first.shape != (1, *shape[1:]):
+        raise _Fault(f"its pixels claim the shape {shape}, but a batch of one has the shape {first.shape}.")
+
+
+def _names(given: Any, field: str, among: tuple[str, ...] | None = None) -> tuple[str, ...]:
+    if not isinstance(given, tuple | list) or not all(isinstance(name, str) and name for name in given):
+        raise _Fault(f'its {field} must be a tuple of names, such as ("size",), not {given!r}.')
+    for name in given:
+        if given.count(name) > 1:
+            raise _Fault(f"its {field} has {name!r} twice. Give each name once.")
+        if among is not None and name not in among:
+            raise _Fault(f"its {field} has {name!r}, which is not in factor_names. {suggest(name, among)}")
+    return tuple(given)
+
+
+def _array(given: Any, field: str) -> NDArray[Any]:
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise _Fault(f"its {field} must be an array, with rows of equal length.") from None
+
+
+def _factors(given: Any, count: int, names: tuple[str, ...], continuous: tuple[str, ...]) -> NDArray[Any]:
+    factors = _array(given, "factors")
+    if factors.shape != (count, len(names)):
+        raise _Fault(
+            f"its factors must have a row per image and a column per name in factor_names, "
+            f"{(count, len(names))}, not {factors.shape}."
+        )
+    if factors.dtype.kind not in "biuf":
+        raise _Fault(f"its factors must be numbers, not {factors.dtype}. Number the classes from 0.")
+    for name, column in zip(names, factors.T, strict=True):
+        if not np.isfinite(column).all():
+            row = np.isfinite(column).argmin()
+            raise _Fault(f"its factor {name} is {column[row]} in row {row}. Mend or remove such rows.")
+        if name not in continuous and ((column < 0) | (column != np.floor(column))).any():
+            raise _Fault(
+                f"its factor {name} has values that are not class indices. Number its classes from 0, "
+                "or list it in continuous_factors."
+            )
+    return factors.astype(np.float64 if continuous else np.int64, copy=False)
+
+
+def _blocks(given: Any, width: int) -> tuple[tuple[int, ...], ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, tuple | list) and all(isinstance(one, tuple | list) and one for one in given):
+        columns = [column for block in given for column in block]
+        in_range = all(isinstance(column, int | np.integer) and 0 <= column < width for column in columns)
+        if columns and in_range and len(set(columns)) == len(columns):
+            return tuple(tuple(int(column) for column in block) for block in given)
+    raise _Fault(
+        f"its factor_blocks must be groups of columns from 0 to {width - 1} with no column twice, "
+        f"such as ((0, 1), (2, 3)), not {given!r}."
+    )
+
+
+def _splits(given: Any, count: int) -> dict[str, NDArray[np.intp]]:
+    if not isinstance(given, Mapping):
+        raise _Fault("its splits must be a dictionary from split names to row numbers.")
+    splits = {}
+    uses = np.zeros(count, dtype=np.intp)
+    for name in given:
+        if name not in SPLIT_NAMES:
+            raise _Fault(f"it has a split called {name!r}. {suggest(str(name), SPLIT_NAMES)}")
+        rows = _array(given[name], f"{name} split")
+        if rows.ndim != 1 or not len(rows) or rows.dtype.kind not in "iu":
+            raise _Fault(f"its {name} split must be a list of one or more row numbers (not a mask).")
+        if rows.min() < 0 or rows.max() >= count:
+            raise _Fault(
+                f"its {name} split must hold rows 0 to {count - 1}, not {rows.min()} to {rows.max()}."
+            )
+        splits[name] = rows.astype(np.intp, copy=False)
+        uses += np.bincount(splits[name], minlength=count)
+    if splits and "train" not in splits:
+        raise _Fault('it has splits but none called "train", so held-out rows would be trained on. Add it.')
+    if uses.max() > 1:
+        raise _Fault(
+            f"row {uses.argmax()} is in its splits more than once. Put each row in one split at most."
+        )
+    return splits
