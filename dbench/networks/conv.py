@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 from torch import nn
 
 from dbench.errors import InputError
+from dbench.networks.batch_norm import BatchNorm2d
+from dbench.networks.convolution import Conv2d, ConvTranspose2d
 from dbench.networks.family import Networks
 from dbench.registry import register_networks
 from dbench.settings import Bound, NonNegativeInt, PositiveInt
@@ -55,7 +57,7 @@ class ConvNetworks(Networks):
     def encoder(self, outputs: int) -> nn.Module:
         layers: list[nn.Module] = [nn.ZeroPad2d(self._margins)] if any(self._margins) else []
         for before, after in itertools.pairwise((self.image_shape[0], *self._channels)):
-            layers += self._block(nn.Conv2d(before, after, *self._geometry, bias=False), after)
+            layers += self._block(Conv2d(before, after, *self._geometry, bias=False), after)
         return nn.Sequential(
             *layers,
             nn.Flatten(),
@@ -73,15 +75,15 @@ class ConvNetworks(Networks):
             nn.Unflatten(1, self._features),
         ]
         for before, after in itertools.pairwise((*reversed(self._channels), channels)):
-            layers += self._block(nn.ConvTranspose2d(before, after, *self._geometry, bias=False), after)
-        layers.append(nn.Conv2d(channels, channels, 3, padding=1))
+            layers += self._block(ConvTranspose2d(before, after, *self._geometry, bias=False), after)
+        layers.append(Conv2d(channels, channels, 3, 1, 1))
         if any(self._margins):
             left, right, top, bottom = self._margins
             layers.append(nn.ZeroPad2d((-left, -right, -top, -bottom)))
         return nn.Sequential(*layers)
 
     def _block(self, convolution: nn.Module, channels: int) -> list[nn.Module]:
-        return [convolution, nn.BatchNorm2d(channels), self._activation(inplace=True)]
+        return [convolution, BatchNorm2d(channels), self._activation(inplace=True)]
 
     def _fit(self, pixels: int) -> tuple[int, int, int]:
         """Along one axis: the size of the innermost feature map, and the canvas's two margins."""
