@@ -1,0 +1,194 @@
+"""Scores that hold one factor fixed and ask whether the codes reveal which."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dbench.metrics.fitting import fit_logistic
+from dbench.metrics.columns import Floats, Indices, above_chance
+from dbench.metrics.contract import Score, register_metric
+from dbench.metrics.representation import Bins, FactorMode, Representation
+from dbench.metrics.strata import Strata, strata_of_factors
+from dbench.settings import AtLeastTwo, Fraction, PositiveInt
+
+_CHUNK_VALUES = 250_000
+
+
+@register_metric("z_diff", range=(-1, 1), needs=("factors", "two_factors"))
+def z_diff(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    factor_mode: FactorMode = "binned",
+    bins: Bins = 10,
+    batch_size: PositiveInt = 200,
+    train_size: PositiveInt = 10_000,
+    test_size: PositiveInt = 5_000,
+) -> Score:
+    """The beta-VAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
+
+    Logistic regression names the fixed factor from the mean |z - z'| of pairs that share its value.
+    """
+    strata = strata_of_factors(representation, factor_mode, bins)
+    if not representation.live.any():
+        return Score(0.0)
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    features = _mean_differences(representation, rng, strata, fixed, batch_size, by_size=False)
+    classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=10_000)
+    return _accuracy(fixed[train_size:], classifier.predict(features[train_size:]), len(strata), rescale=True)
+
+
+@register_metric("beta_vae_score", needs=("factors", "two_factors"))
+def beta_vae_score(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    bins: Bins = 20,
+    batch_size: PositiveInt = 64,
+    train_size: PositiveInt = 10_000,
+    test_size: PositiveInt = 5_000,
+) -> Score:
+    """The beta-VAE metric (Higgins et al., 2017) as in disentanglement_lib: raw accuracy.
+
+    As z_diff, with factor values drawn as often as they occur. Only continuous factors are binned.
+    """
+    strata = strata_of_factors(representation, "discrete", bins)
+    if not representation.live.any():
+        return Score(0.0)
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    features = _mean_differences(representation, rng, strata, fixed, batch_size, by_size=True)
+    classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=100)
+    return _accuracy(
+        fixed[train_size:], classifier.predict(features[train_size:]), len(strata), rescale=False
+    )
+
+
+@register_metric("z_min_var", range=(-1, 1), needs=("factors", "two_factors"))
+def z_min_var(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    factor_mode: FactorMode = "binned",
+    bins: Bins = 10,
+    batch_size: AtLeastTwo = 200,
+    train_size: PositiveInt = 800,
+    test_size: PositiveInt = 800,
+) -> Score:
+    """The FactorVAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
+
+    A batch with one factor fixed votes for the code that varies least; each code predicts its commonest factor.
+    """
+    strata = strata_of_factors(representation, factor_mode, bins)
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    batches = np.empty((len(fixed), batch_size), dtype=np.intp)
+    for factor, groups in enumerate(strata):
+        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=False)
+        batches[fixed == factor] = groups.shuffled_batches(rng, chosen, batch_size)
+    return _majority_vote(representation, fixed, batches, train_size, rescale=True)
+
+
+@register_metric("factor_vae_score", needs=("factors", "two_factors"))
+def factor_vae_score(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    bins: Bins = 20,
+    batch_size: AtLeastTwo = 64,
+    train_size: PositiveInt = 10_000,
+    test_size: PositiveInt = 5_000,
+) -> Score:
+    """The FactorVAE metric (Kim and Mnih, 2018) as in disentanglement_lib: raw accuracy.
+
+    As z_min_var, with independent draws from the data. Only continuous factors are binned.
+    """
+    strata = strata_of_factors(representation, "discrete", bins)
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    batches = np.empty((len(fixed), batch_size), dtype=np.intp)
+    for factor, groups in enumerate(strata):
+        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=True)
+        batches[fixed == factor] = groups.independent_batches(rng, chosen, batch_size)
+    return _majority_vote(representation, fixed, batches, train_size, rescale=False)
+
+
+@register_metric("irs", range=(-1, 1))
+def irs(
+    representation: Representation, rng: np.random.Generator, *, bins: Bins = 20, quantile: Fraction = 0.99
+) -> Score:
+    """Interventional robustness score (Suter et al., 2019), as in disentanglement_lib.
+
+    e[k, j] is the mean over strata of a quantile of |z_j - stratum mean|, and w[j] = max |z_j - mean z_j|.
+    The score is the w-weighted mean over live codes of max_k 1 - e[k, j] / w[j].
+    """
+    live = representation.live
+    if not live.any():
+        return Score(0.0)
+    codes = representation.codes[:, live]
+    widths = _deviations(codes).max(axis=0)
+    matrix = np.zeros((representation.n_factors, representation.n_codes))
+    for factor, groups in enumerate(strata_of_factors(representation, "binned", bins)):
+        # A stratum of one row is left out: it would pass for perfect robustness.
+        spreads = [
+            np.quantile(_deviations(codes[groups.rows(one)]), quantile, axis=0) for one in range(len(groups))
+        ]
+        matrix[factor, live] = 1 - np.mean(spreads, axis=0) / widths
+    per_code = matrix.max(axis=0)
+    return Score(np.average(per_code[live], weights=widths), {"matrix": matrix, "per_code": per_code})
+
+
+def _deviations(codes: Floats) -> Floats:
+    return np.abs(codes - codes.mean(axis=0))
+
+
+def _chunks(rows: Indices, values_per_row: int) -> Iterator[Indices]:
+    """Pieces small enough for the cache, whatever the number of codes."""
+    step = math.ceil(_CHUNK_VALUES / values_per_row)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def _mean_differences(
+    representation: Representation,
+    rng: np.random.Generator,
+    strata: list[Strata],
+    fixed: Indices,
+    pairs: int,
+    by_size: bool,
+) -> Floats:
+    codes = np.ascontiguousarray(representation.standard_codes)
+    features = np.empty((len(fixed), codes.shape[1]))
+    for factor, groups in enumerate(strata):
+        # Draws are cut up apart from the codes, so that adding a code does not change which rows are drawn.
+        for examples in _chunks(np.flatnonzero(fixed == factor), pairs):
+            first, second = groups.pairs(rng, groups.choose(rng, (pairs, len(examples)), by_size))
+            for part in _chunks(np.arange(len(examples)), pairs * codes.shape[1]):
+                differences = codes.take(first[:, part], axis=0) - codes.take(second[:, part], axis=0)
+                features[examples[part]] = np.abs(differences).mean(axis=0)
+    return features
+
+
+def _majority_vote(
+    representation: Representation, fixed: Indices, batches: Indices, train_size: int, rescale: bool
+) -> Score:
+    codes = np.ascontiguousarray(representation.standard_codes)
+    if not codes.size:
+        return Score(0.0)
+    stillest = np.concatenate(
+        [
+            codes.take(part.T, axis=0).var(axis=0).argmin(axis=1)
+            for part in _chunks(batches, batches[0].size * codes.shape[1])
+        ]
+    )
+    stillest = np.flatnonzero(representation.live)[stillest]
+    votes = np.zeros((representation.n_factors, representation.n_codes), dtype=np.intp)
+    np.add.at(votes, (fixed[:train_size], stillest[:train_size]), 1)
+    predicted = votes.argmax(axis=0)[stillest[train_size:]]
+    score = _accuracy(fixed[train_size:], predicted, representation.n_factors, rescale)
+    return Score(score.value, {"matrix": votes, **score.details})
+
+
+def _accuracy(fixed: Indices, predicted: Indices, factors: int, rescale: bool) -> Score:
+    right = predicted == fixed
+    recall = np.bincount(fixed, right, factors) / np.maximum(np.bincount(fixed, minlength=factors), 1)
+    if rescale:
+        return Score(above_chance(right.mean(), factors), {"per_factor": above_chance(recall, factors)})
+    return Score(right.mean(), {"per_factor": recall})

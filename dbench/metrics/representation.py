@@ -1,0 +1,209 @@
+"""The input of every metric: codes, with whatever is known about the same samples."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+
+from dbench.errors import InputError
+from dbench.metrics import validation
+from dbench.metrics.columns import Floats, Indices, cut_into_bins, is_whole, relabel, standardise, unit_scale
+from dbench.metrics.validation import Blocks
+from dbench.settings import Bound
+
+# "binned" cuts every factor into bins; "discrete" keeps the values of discrete factors and bins the others.
+FactorMode = Literal["binned", "discrete"]
+Bins = Annotated[int, Bound("from 2 to 10,000", lambda value: 2 <= value <= 10_000)]
+MaxRows = Annotated[int, Bound("of at least 30", lambda value: value >= 30)]
+
+Shared = TypeVar("Shared")
+
+LIVE_RATIO = 1e-6
+FEW_ROWS = 300
+_GRID_MAX_VALUES = 256
+_GRID_MIN_REPEATS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Representation:
+    """Codes and factors, checked, as read-only float64 tables with one row per sample.
+
+    Factors that never vary are left out. `fit_rows` and `test_rows` default to a random two thirds and one
+    third, which do not depend on the order of the rows. If you give them, list them in random order.
+    """
+
+    # The array fields accept anything array-like or None, and hold arrays once constructed.
+    codes: Floats  # N x L
+    factors: Any = None  # N x K; N x 0 when there are none
+    factor_names: tuple[str, ...] = ()
+    continuous_factors: tuple[str, ...] | None = None  # None: inferred from the values
+    cyclic_factors: tuple[str, ...] = ()
+    factor_blocks: Blocks | None = None
+    code_blocks: Blocks | None = None
+    squared_errors: Floats | None = None  # each image's mean squared reconstruction error, pixels in [0, 1]
+    raw_codes: Floats | None = None  # the model's own coordinates, where they differ from `codes`
+    fit_rows: Any = None
+    test_rows: Any = None
+    notices: tuple[str, ...] = field(default=(), init=False)
+
+    def __post_init__(self) -> None:
+        codes = validation.as_table("codes", self.codes)
+        rows = len(codes)
+        factors = (
+            np.empty((rows, 0)) if self.factors is None else validation.as_table("factors", self.factors)
+        )
+        validation.check_shapes(codes, factors)
+        self._set(codes=codes)
+        self._set(code_blocks=validation.checked_blocks("code_blocks", self.code_blocks, self.n_codes))
+        self._set_factors(factors)
+        if self.raw_codes is not None:
+            self._set(raw_codes=validation.matching_table("raw_codes", self.raw_codes, rows))
+        if self.squared_errors is not None:
+            errors = validation.matching_table("squared_errors", self.squared_errors, rows)
+            if errors.shape[1] != 1 or errors.min() < 0:
+                raise InputError("squared_errors must hold one number of at least 0 for each sample.")
+            self._set(squared_errors=errors[:, 0])
+        if self.fit_rows is None and self.test_rows is None:
+            fit, test = np.split(self._random_order(), [2 * rows // 3])
+        else:
+            fit, test = validation.checked_split(self.fit_rows, self.test_rows, rows)
+        self._set(fit_rows=fit, test_rows=test)
+        if rows < FEW_ROWS:
+            self._notice(f"Scores from only {rows} samples are noisy and biased. Use a thousand or more.")
+        if faint := np.flatnonzero(~self.live & (np.ptp(codes, axis=0) > 0)).tolist():
+            self._notice(f"Codes {faint} vary under a millionth as much as the largest, so count as dead.")
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def n_codes(self) -> int:
+        return self.codes.shape[1]
+
+    @property
+    def n_factors(self) -> int:
+        return self.factors.shape[1]
+
+    @cached_property
+    def live(self) -> np.typing.NDArray[np.bool_]:
+        """Per code, whether its sd exceeds a millionth of the largest."""
+        spread = np.ptp(self.codes, axis=0) * unit_scale(self.codes).std(axis=0)
+        return _read_only(spread > LIVE_RATIO * spread.max())
+
+    @cached_property
+    def standard_codes(self) -> Floats:
+        """The live codes, each with mean 0 and sd 1."""
+        return _read_only(standardise(self.codes[:, self.live]))
+
+    def code_labels(self, bins: int) -> Indices:
+        """L x N: the bin of each code."""
+        return self.shared(
+            ("code labels", bins), lambda: np.stack([cut_into_bins(code, bins) for code in self.codes.T])
+        )
+
+    def factor_labels(self, mode: FactorMode, bins: int) -> Indices:
+        """K x N: the class of each factor, numbered from 0 with no number unused."""
+
+        def labels(name: str, factor: Floats) -> Indices:
+            binned = mode == "binned" or name in (self.continuous_factors or ())
+            return relabel(cut_into_bins(factor, bins) if binned else factor)
+
+        return self.shared(
+            ("factor labels", mode, bins),
+            lambda: np.stack(list(map(labels, self.factor_names, self.factors.T))),
+        )
+
+    def shared(self, key: Hashable, compute: Callable[[], Shared]) -> Shared:
+        """The result of `compute`, kept under `key` for the other metrics that want it."""
+        kept = vars(self).setdefault("_shared", {})
+        if key not in kept:
+            kept[key] = _read_only(compute())
+        return kept[key]
+
+    def shuffled(self) -> "Representation":
+        """The fit rows, the test rows, then any others. Metrics receive this, so may take the order as random."""
+        split = np.concatenate([self.fit_rows, self.test_rows])
+        others = np.setdiff1d(np.arange(len(self)), split)
+        return self._take(self.fit_rows, self.test_rows, np.random.default_rng(0).permutation(others))
+
+    def sample(self, max_rows: int) -> "Representation":
+        """At most that many rows, with fit and test rows in the same proportion."""
+        if len(self) <= max_rows:
+            return self
+        share = len(self.fit_rows) / (len(self.fit_rows) + len(self.test_rows))
+        fit = min(max(round(share * max_rows), 2), max_rows - 2)
+        return self._take(self.fit_rows[:fit], self.test_rows[: max_rows - fit])
+
+    def _take(self, fit: Indices, test: Indices, *others: Indices) -> "Representation":
+        # Not validated again: a sample keeps every factor, even one that is constant within it.
+        rows = np.concatenate([fit, test, *others])
+        taken = object.__new__(Representation)
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
+        for name in ("codes", "factors", "squared_errors", "raw_codes"):
+            values[name] = None if values[name] is None else values[name][rows]
+        taken._set(**values | {"fit_rows": np.arange(len(fit)), "test_rows": len(fit) + np.arange(len(test))})
+        return taken
+
+    def _set_factors(self, factors: Floats) -> None:
+        names = validation.checked_names(self.factor_names, factors.shape[1])
+        cyclic = validation.checked_subset("cyclic_factors", self.cyclic_factors, names)
+        blocks = validation.checked_blocks("factor_blocks", self.factor_blocks, len(names))
+        counts = {name: len(np.unique(factor)) for name, factor in zip(names, factors.T, strict=True)}
+        if self.continuous_factors is None:
+            continuous = tuple(
+                name
+                for name, factor in zip(names, factors.T, strict=True)
+                if _is_continuous(factor, counts[name])
+            )
+        else:
+            continuous = validation.checked_subset("continuous_factors", self.continuous_factors, names)
+        for name, count in counts.items():
+            if count == 1:
+                self._notice(f"The factor {name!r} has only one value, so it is left out.")
+            elif name not in continuous and 2 * count > len(factors):
+                self._notice(
+                    f"The factor {name!r} counts as discrete, yet has {count:,} values in {len(factors):,} "
+                    "rows. If it is a quantity, declare it continuous."
+                )
+        kept = [column for column, name in enumerate(names) if counts[name] > 1]
+        renumbered = (
+            tuple(kept.index(column) for column in block if column in kept) for block in blocks or ()
+        )
+        self._set(
+            factors=factors[:, kept],
+            factor_names=tuple(names[column] for column in kept),
+            continuous_factors=tuple(name for name in names if name in continuous and counts[name] > 1),
+            cyclic_factors=tuple(name for name in names if name in cyclic and counts[name] > 1),
+            factor_blocks=tuple(block for block in renumbered if block) or None,
+        )
+
+    def _random_order(self) -> Indices:
+        """Sorts before it shuffles, so that the order in which rows came cannot change a score."""
+        order = np.lexsort(self.factors.T) if self.n_factors else np.arange(len(self))
+        if (np.diff(self.factors[order], axis=0) == 0).all(axis=1).any():
+            # Rows with equal factors go by their codes' ranks, which neither scale nor column order affects.
+            ranks = sum(relabel(code) for code in self.codes.T)
+            order = np.lexsort([*self.codes.T, ranks, *self.factors.T])
+        return np.random.default_rng(0).permutation(order)
+
+    def _notice(self, text: str) -> None:
+        self._set(notices=(*self.notices, text))
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            object.__setattr__(self, name, _read_only(value))
+
+
+def _is_continuous(factor: Floats, values: int) -> bool:
+    """Whole numbers are discrete, and so is a grid of fractions whose values recur."""
+    is_grid = values <= min(_GRID_MAX_VALUES, len(factor) / _GRID_MIN_REPEATS)
+    return not (is_grid or is_whole(factor))
+
+
+def _read_only(value: Shared) -> Shared:
+    # One metric must not be able to change what the next one sees.
+    if isinstance(value, np.ndarray):
+        value.flags.writeable = False
+    return value

@@ -1,0 +1,202 @@
+"""Runs metrics on a Representation, each apart from the others."""
+
+import logging
+import math
+import numbers
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from dbench.errors import InputError
+from dbench.hashing import stream_seed
+from dbench.metrics.columns import relabel, standardise
+from dbench.metrics.contract import DEFAULT_METRICS, NEEDS, NotApplicable, Score
+from dbench.metrics.representation import Representation
+from dbench.registry import METRICS, Entry
+from dbench.settings import resolve_settings
+
+__all__ = [
+    "DEFAULT_METRICS",
+    "Report",
+    "describe_metric",
+    "reference_scores",
+    "score_representation",
+    "select_metrics",
+]
+
+MetricSettings = Mapping[str, Mapping[str, Any]]
+
+_ROUNDING = 1e-9
+
+
+@dataclass
+class Report:
+    """`scores` is keyed by score name ("dci_rf/completeness"), the other mappings by metric name."""
+
+    scores: dict[str, float] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # why it does not apply
+    failed: dict[str, str] = field(default_factory=dict)  # what it raised, or what was wrong with its value
+    notices: list[str] = field(default_factory=list)
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rows: dict[str, int] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # defaults included
+    factor_names: tuple[str, ...] = ()  # the rows of each matrix in `details`
+
+
+def select_metrics(names: str | Sequence[str]) -> list[str]:
+    """Canonical names, each once, from a list or from "a,b". "all" is every metric and "none" is none."""
+    selected: list[str] = []
+    for item in [names] if isinstance(names, str) else names:
+        if not isinstance(item, str):
+            raise InputError(f"Metrics are chosen by name, as in ['mig', 'sap']; got {item!r}.")
+        for name in filter(None, map(METRICS.spell, item.split(","))):
+            if name == "all":
+                selected += METRICS.names()
+            elif name in METRICS:
+                selected.append(name)
+            elif "/" in name and (metric := name.removeprefix("oos/").partition("/")[0]) in METRICS:
+                raise InputError(f"{name} is one of the scores of a metric. Ask for {metric}.")
+            elif name != "none":
+                METRICS.get(name)  # raises, with suggestions
+    return list(dict.fromkeys(selected))
+
+
+def describe_metric(name: str) -> dict[str, Any]:
+    """What a metric declares, as plain values."""
+    entry = METRICS.get(name)
+    declared = entry.declared
+    headline = {f"{entry.name}/{part}": part in declared["headline"] for part in declared["parts"]}
+    return {
+        "version": entry.version,
+        "source_digest": entry.source_digest,
+        "scores": {
+            score: {
+                "higher_is_better": declared["higher_is_better"],
+                "range": [None if end is None or math.isinf(end) else end for end in declared["range"]],
+                "headline": shown,
+            }
+            for score, shown in (headline or {entry.name: True}).items()
+        },
+        "needs": list(declared["needs"]),
+    }
+
+
+def score_representation(representation: Representation, metrics: MetricSettings, seed: int) -> Report:
+    """Scores with each of `metrics` (name -> settings). One that fails or does not apply stops no other."""
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+        raise InputError(f"The seed must be a whole number, not {seed!r}.")
+    report = Report(notices=list(representation.notices), factor_names=representation.factor_names)
+    for name, given in metrics.items():
+        entry = METRICS.get(name)
+        report.settings[entry.name] = resolve_settings(entry.name, entry.target, given)
+    shuffled = representation.shuffled()
+    # The thread count changes the order of sums, and so where a solver stops.
+    with threadpool_limits(limits=1):
+        for name in report.settings:
+            start = time.perf_counter()
+            try:
+                _run(METRICS.get(name), shuffled, int(seed), report)
+            except NotApplicable as reason:
+                report.skipped[name] = str(reason)
+            except Exception as error:
+                logging.getLogger(__name__).debug("%s failed", name, exc_info=True)
+                report.failed[name] = f"{type(error).__name__}: {error}"
+            report.seconds[name] = time.perf_counter() - start
+    return report
+
+
+def reference_scores(
+    representation: Representation, metrics: MetricSettings, seed: int
+) -> dict[str, dict[str, float]]:
+    """What two stand-ins score on the same factors: the factors themselves, and L columns of normal noise."""
+    if not representation.n_factors:
+        raise InputError("Exact and random codes can only be scored against factors. Give factors that vary.")
+    shuffled = representation.shuffled()
+    rng = np.random.default_rng(stream_seed(seed, "random codes"))
+    stand_ins = {
+        "exact": replace(
+            shuffled,
+            codes=standardise(shuffled.factors),
+            code_blocks=shuffled.factor_blocks,
+            raw_codes=_on_circles(shuffled),
+            squared_errors=None,
+        ),
+        "random": replace(
+            shuffled, codes=rng.standard_normal(shuffled.codes.shape), raw_codes=None, squared_errors=None
+        ),
+    }
+    scores = {}
+    for kind, stand_in in stand_ins.items():
+        report = score_representation(stand_in, metrics, seed)
+        for name, cause in report.failed.items():
+            logging.getLogger(__name__).warning("%s failed on %s codes: %s", name, kind, cause)
+        scores[kind] = report.scores
+    return scores
+
+
+def _on_circles(representation: Representation) -> Any:
+    """The exact native coordinates of the cyclic factors: a cosine and a sine for each."""
+    coordinates = []
+    for name in representation.cyclic_factors:
+        index = relabel(representation.factors[:, representation.factor_names.index(name)])
+        angle = 2 * np.pi * index / (index.max() + 1)
+        coordinates += [np.cos(angle), np.sin(angle)]
+    return np.column_stack(coordinates) if coordinates else None
+
+
+def _run(entry: Entry, representation: Representation, seed: int, report: Report) -> None:
+    for need in entry.declared["needs"]:
+        is_met, reason = NEEDS[need]
+        if not is_met(representation):
+            raise NotApplicable(reason)
+    rng = np.random.default_rng(stream_seed(seed, f"metric {entry.name}"))
+    result = entry.target(representation, rng, **report.settings[entry.name])
+    score = result if isinstance(result, Score) else Score(result)
+    values, details = _named_values(entry, score.value), _plain(score.details)
+    low, high = entry.declared["range"]
+    for name, value in values.items():
+        within = float(np.clip(value, -np.inf if low is None else low, np.inf if high is None else high))
+        if abs(within - value) > _ROUNDING:
+            report.notices.append(f"{name} is {value:.4g}, outside its declared range of {low} to {high}.")
+            within = value
+        report.scores[name] = within + 0.0  # never -0.0
+    if details:
+        report.details[entry.name] = details
+    report.rows[entry.name] = len(representation) if score.rows is None else int(score.rows)
+    report.notices += [f"{entry.name} {notice}" for notice in score.notices]
+
+
+def _named_values(entry: Entry, value: Any) -> dict[str, float]:
+    parts = entry.declared["parts"]
+    if isinstance(value, Mapping) and value and set(value) <= set(parts):
+        named = {f"{entry.name}/{part}": value[part] for part in parts if part in value}
+    elif parts or isinstance(value, Mapping):
+        raise TypeError(f"it declares parts={parts} but returned {value!r}")
+    else:
+        named = {entry.name: value}
+    for name, number in named.items():
+        if isinstance(number, str | None) or np.ndim(number) or not math.isfinite(number):
+            raise ValueError(f"{name} must be one finite number, not {number!r}")
+    return {name: float(number) for name, number in named.items()}
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON holds it; a non-finite number becomes None."""
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | int | None):
+        return value
+    raise TypeError(
+        f"details may hold numbers, text, arrays, lists and dictionaries, not {type(value).__name__}"
+    )
