@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dbench.networks.dispatch import refuse_second_derivatives, runs_fast
 
+_FEW = 8  # from this many channels up, the stock kernel is as fast
 _ROW = 256  # about how many values to put in a row
 
 
@@ -19,7 +20,8 @@ class BatchNorm2d(nn.BatchNorm2d):
 
     def forward(self, images: Tensor) -> Tensor:
         has_spread = images.ndim == 4 and images.numel() > self.num_features == images.shape[1]
-        if not (self.training and self.momentum and runs_fast(images, self.weight) and has_spread):
+        pays = self.training and self.num_features < _FEW
+        if not (pays and self.momentum and runs_fast(images, self.weight) and has_spread):
             return super().forward(images)
         assert self.running_mean is not None and self.running_var is not None
         assert self.num_batches_tracked is not None

@@ -2,18 +2,17 @@
 
 import itertools
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 from torch import nn
 
 from dbench.errors import InputError
 from dbench.networks.batch_norm import BatchNorm2d
+from dbench.networks.blocks import Canvas, Widths
 from dbench.networks.convolution import Conv2d, ConvTranspose2d
 from dbench.networks.family import Networks
 from dbench.registry import register_networks
-from dbench.settings import Bound, NonNegativeInt, PositiveInt
-
-Widths = Annotated[tuple[PositiveInt, ...], Bound("with at least one item", lambda value: len(value) >= 1)]
+from dbench.settings import NonNegativeInt, PositiveInt
 
 _ACTIVATIONS = {"leaky_relu": nn.LeakyReLU, "relu": nn.ReLU}
 
@@ -49,13 +48,11 @@ class ConvNetworks(Networks):
         self._geometry = (kernel_size, stride, padding)
         self._hidden = hidden
         self._activation = _ACTIVATIONS[activation]
-        _, height, width = image_shape
-        (rows, top, bottom), (columns, left, right) = self._fit(height), self._fit(width)
-        self._features = (channels[-1], rows, columns)
-        self._margins = (left, right, top, bottom)
+        self._canvas = Canvas(image_shape[1:], len(channels), *self._geometry)
+        self._features = (channels[-1], *self._canvas.features)
 
     def encoder(self, outputs: int) -> nn.Module:
-        layers: list[nn.Module] = [nn.ZeroPad2d(self._margins)] if any(self._margins) else []
+        layers = self._canvas.pad()
         for before, after in itertools.pairwise((self.image_shape[0], *self._channels)):
             layers += self._block(Conv2d(before, after, *self._geometry, bias=False), after)
         return nn.Sequential(
@@ -76,23 +73,7 @@ class ConvNetworks(Networks):
         ]
         for before, after in itertools.pairwise((*reversed(self._channels), channels)):
             layers += self._block(ConvTranspose2d(before, after, *self._geometry, bias=False), after)
-        layers.append(Conv2d(channels, channels, 3, 1, 1))
-        if any(self._margins):
-            left, right, top, bottom = self._margins
-            layers.append(nn.ZeroPad2d((-left, -right, -top, -bottom)))
-        return nn.Sequential(*layers)
+        return nn.Sequential(*layers, Conv2d(channels, channels, 3, 1, 1), *self._canvas.crop())
 
     def _block(self, convolution: nn.Module, channels: int) -> list[nn.Module]:
         return [convolution, BatchNorm2d(channels), self._activation(inplace=True)]
-
-    def _fit(self, pixels: int) -> tuple[int, int, int]:
-        """Along one axis: the size of the innermost feature map, and the canvas's two margins."""
-        kernel_size, stride, padding = self._geometry
-        features = pixels
-        for _ in self._channels:
-            features = max(1, math.ceil((features + 2 * padding - kernel_size) / stride) + 1)
-        canvas = features
-        for _ in self._channels:
-            canvas = (canvas - 1) * stride + kernel_size - 2 * padding
-        spare = canvas - pixels
-        return features, spare // 2, spare - spare // 2

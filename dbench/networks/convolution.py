@@ -6,6 +6,7 @@ a layer with few channels computes several neighbouring pixels as if they were c
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,6 +31,8 @@ class Conv2d(nn.Conv2d):
             return super().forward(images)
         if self.in_channels == self.out_channels == 1:
             return self._across_the_batch(images)
+        if self.in_channels >= _LANES:
+            return super().forward(images.contiguous(memory_format=torch.channels_last))
         return _Convolution.apply(images, self.weight, self.bias, self.stride[0], self.padding[0], False)
 
     def _across_the_batch(self, images: Tensor) -> Tensor:
@@ -56,6 +59,8 @@ class ConvTranspose2d(nn.ConvTranspose2d):
     def forward(self, images: Tensor, output_size: list[int] | None = None) -> Tensor:
         if not runs_fast(images, self.weight) or images.ndim != 4 or output_size is not None:
             return super().forward(images, output_size)
+        if self.out_channels >= _LANES:
+            return super().forward(images.contiguous(memory_format=torch.channels_last))
         return _Convolution.apply(images, self.weight, self.bias, self.stride[0], self.padding[0], True)
 
 
@@ -91,57 +96,87 @@ class _Convolution(torch.autograd.Function):
             of_images = _transposed(gradient, weight, stride, padding, *images.shape[2:])
         if ctx.needs_input_grad[1]:
             fine, coarse = (gradient, images) if up else (images, gradient)
-            of_weight = _weight_gradient(fine, coarse, weight.shape[-1], stride, padding)
+            of_weight = _weight_gradient(fine, coarse, weight, stride, padding)
         if ctx.needs_input_grad[2]:
             of_bias = _rows(gradient).sum(0).view(-1, gradient.shape[1]).sum(0)
         return of_images, of_weight, of_bias, None, None, None
 
 
 def _convolved(images: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
-    """`conv2d`, with a run of neighbouring outputs computed by one wider kernel of shifted copies."""
-    outputs, _, _, kernel = weight.shape
-    width = (images.shape[3] + 2 * padding - kernel) // stride + 1
-    run = _run_length(outputs, width)
-    if run > 1:
-        shifts = [(index * stride, (run - 1 - index) * stride) for index in range(run)]
-        weight = torch.cat([functional.pad(weight, shift) for shift in shifts])
-    result = functional.conv2d(images, weight, None, (stride, run * stride), padding)
-    return _regrouped(result, outputs)
+    """`conv2d`, with a run of neighbouring outputs computed by one wider kernel."""
+    outputs, inputs, _, kernel = weight.shape
+    run = _run_length(outputs, (images.shape[3] + 2 * padding - kernel) // stride + 1)
+    wide = _rearranged(weight, _wide_kernel, stride, run)
+    if inputs == 1:
+        # The same memory described as planes, for which grey images have a faster kernel.
+        images, wide = images.view(-1).view(images.shape), wide.view(-1).view(wide.shape)
+    return _regrouped(functional.conv2d(images, wide, None, (stride, run * stride), padding), outputs)
 
 
-def _weight_gradient(fine: Tensor, coarse: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
-    """The gradient of the wider kernel of `_convolved`, summed over its shifted copies."""
-    _, outputs, _, width = coarse.shape
-    run = _run_length(outputs, width)
-    shape = (run * outputs, fine.shape[1], kernel, kernel + (run - 1) * stride)
-    wide = nn.grad.conv2d_weight(fine, shape, _regrouped(coarse, shape[0]), (stride, run * stride), padding)
-    copies = [copy.narrow(3, index * stride, kernel) for index, copy in enumerate(wide.split(outputs))]
-    return functools.reduce(torch.add, copies)
+def _weight_gradient(fine: Tensor, coarse: Tensor, weight: Tensor, stride: int, padding: int) -> Tensor:
+    """The gradient of the wider kernel of `_convolved`, summed over the copies of each weight."""
+    run = _run_length(len(weight), coarse.shape[3])
+    places = _places(weight.shape, _wide_kernel, stride, run).permute(0, 3, 1, 2)
+    coarse = _regrouped(coarse, len(places))
+    # The kernel's values play no part in its gradient.
+    blank = torch.empty_like(places, dtype=weight.dtype)
+    _, wide, _ = torch.ops.aten.convolution_backward(
+        coarse, fine, blank, None, (stride, run * stride), (padding, padding), (1, 1), False, (0, 0), 1,
+        (False, True, False),
+    )  # fmt: skip
+    sums = weight.new_zeros(1 + weight.numel()).index_add_(0, _rows(places).view(-1), _rows(wide).view(-1))
+    return sums[1:].view(weight.shape)
 
 
 def _transposed(images: Tensor, weight: Tensor, stride: int, padding: int, height: int, width: int) -> Tensor:
-    """`conv_transpose2d`, as a stride-1 convolution whose channels are the pixels of stride x stride tiles."""
-    inputs, outputs, _, kernel = weight.shape
+    """`conv_transpose2d`, as a stride-1 convolution whose channels are the pixels of square tiles."""
+    count, _, rows, columns = images.shape
+    _, outputs, _, kernel = weight.shape
     if stride == 1 and padding < kernel:
         return _convolved(images, weight.transpose(0, 1).flip(2, 3), 1, kernel - 1 - padding)
-    # One tap more where the last rows of a strided convolution's input lay beyond its last window.
-    reach = max(height - (images.shape[2] - 1) * stride, width - (images.shape[3] - 1) * stride) + padding
+    # The last pixels of a strided convolution's input may lie beyond its last window.
+    reach = max(height - (rows - 1) * stride, width - (columns - 1) * stride) + padding
     taps = math.ceil(max(kernel, reach) / stride)
-    spare = taps * stride - kernel
-    weight = functional.pad(weight, (0, spare, 0, spare)).view(inputs, outputs, taps, stride, taps, stride)
-    weight = weight.flip(2, 4).permute(3, 5, 1, 0, 2, 4).reshape(-1, inputs, taps, taps)
-    tiles = functional.conv2d(images, weight, None, 1, taps - 1).permute(0, 2, 3, 1)
-    count, rows, columns, _ = tiles.shape
-    order = _pixel_order(rows, columns, stride, padding, height, width)
-    pixels = tiles.reshape(count, -1, outputs).index_select(1, order)
+    tiles = functional.conv2d(images, _rearranged(weight, _tile_kernel, stride, taps), None, 1, taps - 1)
+    order = _pixel_order(tiles.shape[1:], stride, padding, height, width)
+    pixels = _rows(tiles).view(count, -1).index_select(1, order)
     return pixels.view(count, height, width, outputs).permute(0, 3, 1, 2)
 
 
+def _wide_kernel(weight: Tensor, stride: int, run: int) -> Tensor:
+    """`run` copies of the kernel, each one stride further to the right."""
+    shifts = [(index * stride, (run - 1 - index) * stride) for index in range(run)]
+    return torch.cat([functional.pad(weight, shift) for shift in shifts])
+
+
+def _tile_kernel(weight: Tensor, stride: int, taps: int) -> Tensor:
+    """For each pixel of a stride x stride tile, the taps x taps weights that reach it."""
+    inputs, outputs, _, kernel = weight.shape
+    spare = taps * stride - kernel
+    weight = functional.pad(weight, (0, spare, 0, spare)).view(inputs, outputs, taps, stride, taps, stride)
+    return weight.flip(2, 4).permute(3, 5, 1, 0, 2, 4).reshape(-1, inputs, taps, taps)
+
+
+def _rearranged(weight: Tensor, arrange: Callable[..., Tensor], *arguments: int) -> Tensor:
+    """`arrange(weight, *arguments)`, channels-last, in one look-up: pads and flips of small axes are slow."""
+    places = _places(weight.shape, arrange, *arguments)
+    values = torch.cat([weight.new_zeros(1), weight.flatten()]).index_select(0, places.view(-1))
+    return values.view(places.shape).permute(0, 3, 1, 2)
+
+
 @functools.lru_cache(maxsize=64)
-def _pixel_order(rows: int, columns: int, stride: int, padding: int, height: int, width: int) -> Tensor:
-    """Where each pixel of the cropped image lies among rows x columns tiles."""
-    places = torch.arange(rows * columns * stride**2, device="cpu").view(rows, columns, stride, stride)
-    places = places.transpose(1, 2).reshape(rows * stride, columns * stride)
+def _places(shape: torch.Size, arrange: Callable[..., Tensor], *arguments: int) -> Tensor:
+    """Which weight `arrange` puts where, counting from 1, so that its padding reads 0."""
+    numbers = torch.arange(1, shape.numel() + 1, device="cpu").view(shape)
+    return arrange(numbers, *arguments).permute(0, 2, 3, 1).contiguous()
+
+
+@functools.lru_cache(maxsize=64)
+def _pixel_order(tiles: torch.Size, stride: int, padding: int, height: int, width: int) -> Tensor:
+    """Where each value of the cropped image lies among channels-last tiles."""
+    _, rows, columns = tiles
+    places = torch.arange(tiles.numel(), device="cpu").view(rows, columns, stride, stride, -1)
+    places = places.transpose(1, 2).reshape(rows * stride, columns * stride, -1)
     return places[padding : padding + height, padding : padding + width].flatten()
 
 
