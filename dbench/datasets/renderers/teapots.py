@@ -1,6 +1,7 @@
 """Our stand-in for 3D Teapots (Eastwood and Williams, 2018)."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,9 @@ from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.renderers.drawing import IMAGE_SHAPE, OWN_LICENCE, Images, uniform_rows
 from dbench.datasets.renderers.meshes import Mesh, X, Y, Z, colour_in, join, loft, shade, tube
-from dbench.settings import PositiveInt
+from dbench.settings import Bound
+
+_Size = Annotated[int, Bound("from 1 to 1,000,000", lambda value: 1 <= value <= 1_000_000)]
 
 _VERSION = 1
 _RANGES = {"azimuth": 2 * np.pi, "elevation": np.pi / 2, "red": 1, "green": 1, "blue": 1}
@@ -53,7 +56,7 @@ _HANDLE = [
 
 
 @register_dataset("teapots-rendered", version=_VERSION, licence=OWN_LICENCE, size="20,000 x 64x64x3")
-def teapots_rendered(*, size: PositiveInt = 20_000) -> Dataset:
+def teapots_rendered(*, size: _Size = 20_000) -> Dataset:
     """A stand-in for 3D Teapots: a teapot in any pose and colour.
 
     As in the real dataset, the factors are continuous, independent and uniform: azimuth from 0 to 2π,
