@@ -40,7 +40,7 @@ def cut_into_bins(column: Floats, bins: int) -> Indices:
     span = np.ptp(column)
     position = bins * (column - column.min()) / (span if span > 0 else 1)
     if not is_whole(column) and 2 * len(np.unique(column)) <= len(column):
-        # A grid such as 0.1, 0.2, ... has values on bin edges, which rounding must not push into the bin below.
+        # A grid such as 0.1, 0.2, ... has values on bin edges, which rounding must not push down a bin.
         position += _EDGE_SLACK
     return np.minimum(position.astype(np.intp), bins - 1)
 

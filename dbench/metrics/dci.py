@@ -1,7 +1,7 @@
 """Disentanglement, completeness and informativeness (Eastwood and Williams, 2018), from code importances."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -9,14 +9,12 @@ from sklearn.base import clone
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import Lasso, LassoCV
 
-from dbench.metrics.fitting import class_labels, draw_seed, fit_classifier, fit_quietly
 from dbench.metrics.columns import Floats, Indices, correlations, divide, r_squared, unit_scale
 from dbench.metrics.contract import Score, register_metric
+from dbench.metrics.fitting import class_labels, draw_seed, fit_classifier, fit_quietly
 from dbench.metrics.representation import MaxRows, Representation
-from dbench.metrics.trees import FOLDS, forest, search_forest
-from dbench.settings import Bound, PositiveInt
-
-Folds = Annotated[int, Bound(f"from 1 to {FOLDS}", lambda value: 1 <= value <= FOLDS)]
+from dbench.metrics.trees import Search, forest, search_forest
+from dbench.settings import PositiveInt
 
 _NEEDS = ("factors", "two_factors", "two_codes")
 _PARTS = ("disentanglement", "completeness", "informativeness", "informativeness_heldout")
@@ -26,12 +24,16 @@ _LASSO_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 0.2, 0.4, 0.8, 1.0)
 
 @register_metric("dci_rf", needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
 def dci_rf(
-    representation: Representation, rng: np.random.Generator, *, folds: Folds = 4, max_rows: MaxRows = 15_000
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    search: Search = "out_of_bag",
+    max_rows: MaxRows = 15_000,
 ) -> Score:
-    """DCI from random forests with a cross-validated depth, as in Ubisoft's metrics."""
+    """DCI from random forests with a tuned depth, as in Ubisoft's metrics."""
 
     def choose(codes: Floats, factor: Floats) -> Any:
-        return forest(*search_forest(codes, factor, folds, draw_seed(rng)), draw_seed(rng))
+        return forest(*search_forest(codes, factor, search, draw_seed(rng)), draw_seed(rng))
 
     return _by_regression(representation.sample(max_rows), choose)
 
@@ -59,7 +61,7 @@ def dci_lasso(
     """DCI from the weights of a cross-validated lasso, as in Ubisoft's metrics."""
 
     def choose(codes: Floats, factor: Floats) -> Any:
-        search = fit_quietly(LassoCV(alphas=_LASSO_PENALTIES, cv=FOLDS), codes, factor)
+        search = fit_quietly(LassoCV(alphas=_LASSO_PENALTIES, cv=10), codes, factor)
         errors = search.mse_path_.mean(axis=1)
         return Lasso(alpha=search.alphas_[errors == errors.min()].min())
 
@@ -72,7 +74,13 @@ def dci_lasso(
     parts=("disentanglement", "completeness", "informativeness_train", "informativeness_test"),
     headline=("disentanglement", "informativeness_test"),
 )
-def dci_gbt(representation: Representation, rng: np.random.Generator, *, max_rows: MaxRows = 15_000) -> Score:
+def dci_gbt(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    stages: PositiveInt = 100,
+    max_rows: MaxRows = 15_000,
+) -> Score:
     """DCI from gradient-boosted classifiers, as in disentanglement_lib. Takes minutes."""
     sample = representation.sample(max_rows)
     fit, test = sample.fit_rows, sample.test_rows
@@ -83,7 +91,9 @@ def dci_gbt(representation: Representation, rng: np.random.Generator, *, max_row
         # Trees ignore scale, but they work in float32, where a small spread on a large offset would be lost.
         codes = unit_scale(sample.codes[:, order])
         model = fit_classifier(
-            GradientBoostingClassifier(random_state=draw_seed(rng)), codes[fit], labels[fit]
+            GradientBoostingClassifier(n_estimators=stages, random_state=draw_seed(rng)),
+            codes[fit],
+            labels[fit],
         )
         importances[index, order] = np.abs(getattr(model, "feature_importances_", 0))
         accuracies[:, index] = [model.score(codes[rows], labels[rows]) for rows in (fit, test)]
@@ -110,7 +120,7 @@ def _concentration(importances: Floats) -> Floats:
 
 
 def _by_relevance(codes: Floats, factor: Floats) -> Indices:
-    """An order of the codes that their own order does not affect, since random draws and ties depend on it."""
+    """Random draws and ties depend on the order of the codes, so they get one of their own."""
     return np.argsort(-np.abs(correlations(factor[:, None], codes)[0]).round(9), kind="stable")
 
 

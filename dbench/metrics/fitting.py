@@ -35,7 +35,7 @@ def fit_quietly(model: Any, features: Floats, targets: Any) -> Any:
 
 
 def fit_classifier(classifier: Any, features: Floats, labels: Indices) -> Any:
-    """The fitted classifier; with one class or no feature that varies, one that predicts class frequencies."""
+    """The fitted classifier; with one class or no varying feature, one that predicts class frequencies."""
     if np.ptp(labels) == 0 or not np.ptp(features, axis=0).any():
         return DummyClassifier().fit(features, labels)
     return fit_quietly(classifier, features, labels)

@@ -70,7 +70,8 @@ def dcimig(
 ) -> Score:
     """Information that codes hold about one factor alone (Sepliarskaia et al., 2019).
 
-    Each code credits gap_k I[k, j] to its best factor, which keeps its largest credit: sum of those / sum H(y_k).
+    Each code credits gap_k I[k, j] to its best factor, which keeps its largest credit. The score is the
+    sum of the kept credits over the sum of H(y_k).
     """
     entropies = _entropies(representation, factor_mode, bins)
     mutual = entropies.mutual
@@ -129,7 +130,8 @@ def mig_sup(
 def modularity(representation: Representation, rng: np.random.Generator, *, bins: Bins = 20) -> Score:
     """Whether each code informs on one factor only (Ridgeway and Mozer, 2018).
 
-    With t = max_k I[k, j]^2, the mean over all codes of 1 - (sum_k I[k, j]^2 - t) / (t (K - 1)), or 0 if t = 0.
+    With t = max_k I[k, j]^2, the mean over all codes of 1 - (sum_k I[k, j]^2 - t) / (t (K - 1)).
+    A code with t = 0 counts 0.
     """
     mutual = _entropies(representation, "discrete", bins).mutual
     top = (mutual**2).max(axis=0)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dbench.metrics.fitting import fit_logistic
 from dbench.metrics.columns import Floats, Indices, above_chance
 from dbench.metrics.contract import Score, register_metric
+from dbench.metrics.fitting import fit_logistic
 from dbench.metrics.representation import Bins, FactorMode, Representation
 from dbench.metrics.strata import Strata, strata_of_factors
 from dbench.settings import AtLeastTwo, Fraction, PositiveInt
@@ -77,7 +77,8 @@ def z_min_var(
 ) -> Score:
     """The FactorVAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
 
-    A batch with one factor fixed votes for the code that varies least; each code predicts its commonest factor.
+    A batch with one factor fixed votes for the code that varies least. Each code then predicts the factor
+    that gave it most votes.
     """
     strata = strata_of_factors(representation, factor_mode, bins)
     fixed = rng.integers(len(strata), size=train_size + test_size)

@@ -123,7 +123,7 @@ class Representation:
         return kept[key]
 
     def shuffled(self) -> "Representation":
-        """The fit rows, the test rows, then any others. Metrics receive this, so may take the order as random."""
+        """The fit rows, the test rows, then any others. This is what metrics receive."""
         split = np.concatenate([self.fit_rows, self.test_rows])
         others = np.setdiff1d(np.arange(len(self)), split)
         return self._take(self.fit_rows, self.test_rows, np.random.default_rng(0).permutation(others))

@@ -1,0 +1,137 @@
+"""InfoMEC: modularity, explicitness and compactness in terms of information (Hsu et al., 2023)."""
+
+import numpy as np
+from scipy.special import digamma
+
+from dbench.metrics.columns import Floats, Indices, above_chance, divide, entropy, relabel
+from dbench.metrics.contract import NotApplicable, Score, register_metric
+from dbench.metrics.fitting import MAX_CLASSES, class_labels, fit_logistic
+from dbench.metrics.information import Entropies
+from dbench.metrics.representation import MaxRows, Representation
+from dbench.settings import PositiveInt
+
+_ACTIVE_ABOVE = 0.05
+_JITTER = 1e-10
+
+
+@register_metric("infom", needs=("factors", "two_factors", "discrete_factors"))
+def infom(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    quantised: bool = False,
+    neighbours: PositiveInt = 10,
+) -> Score:
+    """InfoM: whether each active code informs on one factor only.
+
+    With m[k, j] = I(y_k; z_j) / H(y_k), the mean over active codes of max_k m / sum_k m, with chance at 0.
+    """
+    matrix, active = _normalised_information(representation, rng, quantised, neighbours)
+    per_code = _peakedness(matrix[:, active].T)
+    details = {"matrix": matrix, "active_codes": active, "per_active_code": per_code}
+    return Score(per_code.mean() if len(active) else 0.0, details)
+
+
+@register_metric("infoc", needs=("factors", "discrete_factors"))
+def infoc(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    quantised: bool = False,
+    neighbours: PositiveInt = 10,
+) -> Score:
+    """InfoC: whether each factor is held by one active code only.
+
+    With m as for infom, the mean over factors of max_j m / sum_j m, with chance at 0.
+    """
+    matrix, active = _normalised_information(representation, rng, quantised, neighbours)
+    per_factor = _peakedness(matrix[:, active]) if len(active) >= 2 else np.zeros(len(matrix))
+    return Score(per_factor.mean(), {"matrix": matrix, "active_codes": active, "per_factor": per_factor})
+
+
+@register_metric("infoe", range=(None, 1), needs=("factors", "discrete_factors"))
+def infoe(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    quantised: bool = False,
+    max_rows: MaxRows = 15_000,
+) -> Score:
+    """InfoE: the share of each factor's information that a linear classifier recovers.
+
+    mean_k 1 - log loss / log(values of k), for unpenalised, class-balanced logistic regression on its own rows.
+    """
+    sample = representation.sample(max_rows)
+    features = sample.standard_codes
+    if quantised:
+        one_hot = [labels[:, None] == np.unique(labels) for labels in _levels(sample)]
+        features = np.hstack(one_hot).astype(np.float64)
+    per_factor = np.zeros(sample.n_factors)
+    for index, labels in enumerate(class_labels(sample)):
+        if labels.any():
+            model = fit_logistic(features, labels, C=np.inf, class_weight="balanced", max_iter=100)
+            likelihoods = model.predict_proba(features)[np.arange(len(labels)), labels]
+            loss = -np.log(np.maximum(likelihoods, np.finfo(float).eps)).mean()
+            per_factor[index] = 1 - loss / np.log(labels.max() + 1)
+    return Score(per_factor.mean(), {"per_factor": per_factor}, rows=len(sample))
+
+
+def neighbour_information(code: Floats, labels: Indices, neighbours: int) -> float:
+    """Mutual information of a continuous code with a label (Ross, 2014), by sorting instead of tree searches.
+
+    psi(N) + mean psi(k) - mean psi(class size) - mean psi(q), where q counts the rows closer than the k-th
+    neighbour of the same class. k shrinks in small classes, and classes of one row are left out.
+    """
+    order = np.lexsort([code, labels])
+    order = order[np.bincount(labels)[labels[order]] > 1]
+    if not len(order):
+        return 0.0
+    code, labels = code[order], labels[order]
+    rows, sizes = np.arange(len(code)), np.bincount(labels)[labels]
+    first = np.searchsorted(labels, labels)
+    k = np.minimum(neighbours, sizes - 1)
+    radius = np.full(len(code), np.inf)
+    for below in range(k.max() + 1):
+        # A row and its k nearest neighbours are a run of the sorted class: try each run that holds the row.
+        start = np.clip(rows - np.minimum(below, k), first, first + sizes - 1 - k)
+        radius = np.minimum(radius, np.maximum(code - code[start], code[start + k] - code))
+    radius *= 1 - 1e-9  # so that rounding cannot count the k-th neighbour itself as closer
+    everyone = np.sort(code)
+    closer = np.searchsorted(everyone, code + radius) - np.searchsorted(everyone, code - radius, "right")
+    terms = digamma(k) - digamma(sizes) - digamma(np.maximum(closer, 1))
+    return max(0.0, float(digamma(len(code)) + terms.mean()))
+
+
+def _levels(representation: Representation) -> Indices:
+    labels = np.stack([relabel(code) for code in representation.codes.T]) * representation.live[:, None]
+    if labels.max() >= MAX_CLASSES:
+        raise NotApplicable(
+            f"was told that codes are quantised, yet one has {labels.max() + 1:,} values; set quantised=False"
+        )
+    return labels
+
+
+def _normalised_information(
+    representation: Representation, rng: np.random.Generator, quantised: bool, neighbours: int
+) -> tuple[Floats, Indices]:
+    """The matrix m, and the active codes: those that hold over 5% of some factor's entropy."""
+    factors = np.stack([relabel(factor) for factor in representation.factors.T])
+    if quantised:
+        information = Entropies.count(factors, _levels(representation)).mutual
+    else:
+        information = np.zeros((representation.n_factors, representation.n_codes))
+        jitter = _JITTER * rng.standard_normal(len(representation))  # breaks ties between equal values
+        for column, code in zip(
+            np.flatnonzero(representation.live), representation.standard_codes.T, strict=True
+        ):
+            information[:, column] = [
+                neighbour_information(code + jitter, labels, neighbours) for labels in factors
+            ]
+    matrix = information / np.array([[entropy(labels)] for labels in factors])
+    return matrix, np.flatnonzero(matrix.max(axis=0) > _ACTIVE_ABOVE)
+
+
+def _peakedness(matrix: Floats) -> Floats:
+    """Per row, max / sum, rescaled so that a flat or empty row gives 0."""
+    length = matrix.shape[1]
+    return above_chance(divide(matrix.max(axis=1), matrix.sum(axis=1), otherwise=1 / length), length)

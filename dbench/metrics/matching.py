@@ -1,0 +1,125 @@
+"""Latent matching scores, from 0 to 100 (Lachapelle et al., 2023).
+
+Every pair of a factor block and a code block gets a score, and the best one-to-one assignment is averaged over
+the factor blocks. A factor block with no partner counts 0; spare codes go unused.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.stats import rankdata
+from sklearn.tree import DecisionTreeRegressor
+
+from dbench.metrics.columns import Floats, correlations, r_squared, unit_scale
+from dbench.metrics.contract import NotApplicable, Score, register_metric
+from dbench.metrics.fitting import draw_seed
+from dbench.metrics.representation import MaxRows, Representation
+from dbench.metrics.validation import Blocks
+from dbench.settings import PositiveInt
+
+Block = tuple[int, ...]
+
+MAX_SEARCHED_CODES = 12
+MAX_SEARCHED_TREES = 1_000
+
+
+@register_metric("lms_spearman", range=(0, 100))
+def lms_spearman(representation: Representation, rng: np.random.Generator) -> Score:
+    """Mean absolute Spearman correlation of factors with their best-matched codes, times 100."""
+    ranks = [rankdata(table, axis=0) for table in (representation.factors, representation.codes)]
+    return _match_columns(correlations(*ranks) * representation.live)
+
+
+@register_metric("lms_pearson", range=(0, 100))
+def lms_pearson(representation: Representation, rng: np.random.Generator) -> Score:
+    """Mean correlation coefficient (MCC): as lms_spearman, with Pearson's correlation."""
+    return _match_columns(correlations(representation.factors, representation.codes) * representation.live)
+
+
+@register_metric("lms_tree", range=(0, 100))
+def lms_tree(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    depth: PositiveInt = 10,
+    max_rows: MaxRows = 15_000,
+) -> Score:
+    """How well one block of codes predicts each block of factors: a tree's held-out R^2, times 100.
+
+    Without factor blocks, each factor is one. Without code blocks, the best grouping of the codes is searched.
+    """
+    sample = representation.sample(max_rows)
+    fit, test = sample.fit_rows, sample.test_rows
+    codes = unit_scale(sample.codes) * sample.live
+    tree = DecisionTreeRegressor(max_depth=depth, random_state=draw_seed(rng))
+
+    def score_pair(factor_block: Block, code_block: Block) -> float:
+        inputs, targets = codes[:, code_block], sample.factors[:, factor_block]
+        # One scale for the whole block, which leaves the tree as it is and keeps its sums precise.
+        targets = (targets - targets.min(axis=0)) / (np.ptp(targets, axis=0).max() or 1)
+        prediction = tree.fit(inputs[fit], targets[fit]).predict(inputs[test]).reshape(len(test), -1)
+        return 100 * max(0.0, float(r_squared(targets[test], prediction).mean()))
+
+    factor_blocks = sample.factor_blocks or _singletons(sample.n_factors)
+    code_blocks = sample.code_blocks
+    if code_blocks is None and all(len(block) == 1 for block in factor_blocks):
+        code_blocks = _singletons(sample.n_codes)
+    elif code_blocks is None:
+        code_blocks = _search_blocks(factor_blocks, np.flatnonzero(sample.live).tolist(), score_pair)
+    matrix = np.array([[score_pair(block, partner) for partner in code_blocks] for block in factor_blocks])
+    per_block, partners = _assign(matrix)
+    details = {
+        "factor_blocks": factor_blocks,
+        "code_blocks": code_blocks,
+        "block_matrix": matrix,
+        "per_block": per_block,
+        "partners": partners,
+    }
+    return Score(per_block.mean(), details, rows=len(sample))
+
+
+def _singletons(count: int) -> Blocks:
+    return tuple((column,) for column in range(count))
+
+
+def _match_columns(correlation: Floats) -> Score:
+    matrix = 100 * np.abs(correlation)
+    per_factor, partners = _assign(matrix)
+    return Score(per_factor.mean(), {"matrix": matrix, "per_factor": per_factor, "partners": partners})
+
+
+def _assign(matrix: Floats) -> tuple[Floats, list[int | None]]:
+    """Each row's value and column under the best assignment."""
+    rows, columns = linear_sum_assignment(matrix, maximize=True)
+    values = np.zeros(len(matrix))
+    values[rows] = matrix[rows, columns]
+    partner = dict(zip(rows.tolist(), columns.tolist(), strict=True))
+    return values, [partner.get(row) for row in range(len(matrix))]
+
+
+def _search_blocks(
+    factor_blocks: Blocks, codes: Sequence[int], score_pair: Callable[[Block, Block], float]
+) -> Blocks:
+    """The best disjoint code blocks, each as large as its factor block, or smaller if codes are too few."""
+    enough = len(codes) >= sum(map(len, factor_blocks))
+    sizes = [range(len(block) if enough else 1, len(block) + 1) for block in factor_blocks]
+    trees = sum(math.comb(len(codes), size) for size in itertools.chain(*sizes))
+    if len(codes) > MAX_SEARCHED_CODES or trees > MAX_SEARCHED_TREES:
+        raise NotApplicable(
+            f"searches for code blocks among at most {MAX_SEARCHED_CODES} live codes with at most "
+            f"{MAX_SEARCHED_TREES:,} trees, and here {len(codes):,} codes would take {trees:,}; "
+            "declare the code blocks instead"
+        )
+    # For each set of codes already given away, the best total so far and the blocks that reach it.
+    best: dict[frozenset[int], tuple[float, Blocks]] = {frozenset(): (0.0, ())}
+    for block, allowed in zip(factor_blocks, sizes, strict=True):
+        earlier = list(best.items())
+        for partner in itertools.chain(*(itertools.combinations(codes, size) for size in allowed)):
+            value = score_pair(block, partner)
+            for used, (total, chosen) in earlier:
+                if used.isdisjoint(partner) and total + value > best.get(used.union(partner), (-1,))[0]:
+                    best[used.union(partner)] = (total + value, (*chosen, partner))
+    return max(best.values())[1]
