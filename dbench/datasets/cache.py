@@ -1,6 +1,5 @@
 """Arrays that are computed once and then shared, read-only, by every process."""
 
-import glob
 import io
 import logging
 import math
@@ -72,6 +71,11 @@ def cached_images(
     return np.load(path, mmap_mode="r")
 
 
+def has_images(key: str, shape: Sequence[int]) -> bool:
+    """Whether `cached_images` would return without building."""
+    return _is_intact(cache_path(key, ".npy"), tuple(int(size) for size in shape))
+
+
 def cached_array(key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
     """The small array under `key`, computed on first use."""
     path = cache_path(key, ".npz")
@@ -104,7 +108,7 @@ def write_arrays(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
 @contextmanager
 def exclusive_writer(path: Path) -> Iterator[None]:
     """Be the only process that writes `path`, and clear away what a killed one left."""
-    lock = filelock.FileLock(data_folder() / ".locks" / f"{path.name}.lock")
+    lock = _lock(path.name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -113,8 +117,7 @@ def exclusive_writer(path: Path) -> Iterator[None]:
             _log.warning("Waiting for another process to finish writing %s.", path)
             lock.acquire()
         try:
-            for partial in path.parent.glob(f".partial-*-{glob.escape(path.name)}"):
-                partial.unlink()
+            _remove_abandoned_files(path)
             yield
         finally:
             lock.release()
@@ -131,6 +134,21 @@ def require_space(folder: Path, size: int) -> None:
             f"The data needs {size / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB free. "
             "Make room, or set DBENCH_DATA to a folder on a larger disk."
         )
+
+
+def _lock(file_name: str) -> filelock.BaseFileLock:
+    return filelock.FileLock(data_folder() / ".locks" / f"{file_name}.lock")
+
+
+def _remove_abandoned_files(locked: Path) -> None:
+    """A partial file is abandoned if nobody else holds the lock on its final name."""
+    for partial in locked.parent.glob(".partial-*-*"):
+        final_name = partial.name.split("-", 2)[2]
+        if final_name == locked.name:
+            partial.unlink(missing_ok=True)
+        else:
+            with suppress(filelock.Timeout, PermissionError), _lock(final_name).acquire(timeout=0):
+                partial.unlink(missing_ok=True)
 
 
 def _discard_damaged(path: Path) -> None:

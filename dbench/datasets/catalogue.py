@@ -37,7 +37,7 @@ def register_dataset(
 
 
 def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
-    """A registered dataset, an imported one, or the one in a file or folder; fetched and cached if need be."""
+    """A registered dataset, an imported one, or the one at a path; fetched and cached if need be."""
     entry = _entry(name)
     resolved = resolve_dataset_settings(name, settings)
     dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(str(name))

@@ -44,7 +44,7 @@ class Dataset:
     """Images with their ground-truth factors. Row i of `factors` describes image i."""
 
     pixels: Pixels
-    # N x K: class indices from 0 for discrete factors, real values for continuous ones. N x 0 without factors.
+    # N x K: class indices from 0 for discrete factors, real values for continuous ones. K may be 0.
     factors: NDArray[Any]
     factor_names: tuple[str, ...]
     # Identifies the content: a checksum of the source files, or a digest of the recipe.

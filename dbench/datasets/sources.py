@@ -12,7 +12,7 @@ class SourceFile:
     """A file that a dataset is read from."""
 
     name: str
-    # Where it can be downloaded. Without this it must be placed by hand, or come from a mirror.
+    # Where it can be downloaded. Without this it must be placed by hand.
     url: str = ""
     # As in "sha256:0a0f..." or "md5:7053...". Empty if the publishers' checksum is unknown.
     checksum: str = ""
@@ -20,8 +20,6 @@ class SourceFile:
     origin: str = ""
     # Names under which it is also accepted, such as a copy in another format.
     other_names: tuple[str, ...] = ()
-    # False when the licence forbids passing it on, so that not even a mirror is asked.
-    mirrored: bool = True
 
     @property
     def destination(self) -> Path:
@@ -31,7 +29,7 @@ class SourceFile:
     def address(self) -> str:
         """Where a download would come from; empty if there would be none."""
         mirror = os.environ.get("DBENCH_MIRROR")
-        return f"{mirror.rstrip('/')}/{self.name}" if mirror and self.mirrored else self.url
+        return f"{mirror.rstrip('/')}/{self.name}" if mirror and self.url else self.url
 
     @property
     def instructions(self) -> str:

@@ -1,0 +1,57 @@
+"""Checks on the arrays in a publisher's file."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbench.datasets.conversion import LayoutError
+
+SLAB_BYTES = 1 << 26
+
+
+def require_shape(name: str, shape: Sequence[int], expected: Sequence[int | None]) -> None:
+    """None in `expected` stands for any size but 0."""
+    if len(shape) != len(expected) or not all(
+        size > 0 and wanted in (None, size) for size, wanted in zip(shape, expected, strict=True)
+    ):
+        wanted = ", ".join("N" if size is None else str(size) for size in expected)
+        raise LayoutError(f"{name} has the shape {tuple(shape)}, not ({wanted})")
+
+
+def require_numbers(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise LayoutError(f"{name} holds Python objects, and dbench never unpickles data")
+    if dtype.kind not in "iuf":
+        raise LayoutError(f"{name} holds {dtype}, not numbers")
+
+
+def as_pixels(slabs: Iterable[NDArray[Any]]) -> Iterator[NDArray[np.uint8]]:
+    """Slabs of any numeric type that run from 0 to 255, as uint8."""
+    brightest, is_float = 0.0, False
+    for slab in slabs:
+        if slab.dtype != np.uint8:
+            low, high, is_float = slab.min(), slab.max(), slab.dtype.kind == "f"
+            if not 0 <= low <= high <= 255:
+                raise LayoutError(f"its pixels must run from 0 to 255, but some run from {low} to {high}")
+            brightest = max(brightest, high)
+            slab = (np.rint(slab) if is_float else slab).astype(np.uint8)
+        yield slab
+        del slab  # or two would be alive while the next is read
+    if is_float and brightest <= 1:
+        raise LayoutError("its pixels must run from 0 to 255, but none is above 1")
+
+
+def classes_of(labels: NDArray[Any], levels: Mapping[str, NDArray[Any]]) -> NDArray[np.int64]:
+    """The class of every label: its place among its factor's `levels`, allowing for rounding."""
+    classes = np.empty(labels.shape, dtype=np.int64)
+    for column, (name, values) in enumerate(levels.items()):
+        classes[:, column] = np.searchsorted((values[1:] + values[:-1]) / 2, labels[:, column])
+        known = np.abs(labels[:, column] - values[classes[:, column]]) <= 0.01 * np.diff(values).min()
+        if not known.all():
+            row = known.argmin()
+            raise LayoutError(
+                f"row {row} has the label {labels[row, column]:g} for {name}, which has no such value"
+            )
+    return classes
