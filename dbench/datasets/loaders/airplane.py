@@ -64,6 +64,8 @@ def _classes(group: Any, name: str, grid: tuple[int, int], axis: int) -> NDArray
     if name not in group:
         raise LayoutError(f"it has no array {name!r}, only {sorted(group)}")
     labels = np.squeeze(group[name][()])
+    if labels.shape[:1] not in ((grid[0],), (grid[axis],), (grid[0] * grid[1],)):
+        raise LayoutError(f"{name} has the shape {labels.shape}, which does not fit images in a {grid} grid")
     if labels.dtype.kind not in "iuf" or labels.shape not in (grid, (grid[axis],), (grid[0] * grid[1],)):
         _log.warning("The airplane's %s are not single numbers, so they are taken in file order.", name)
         return np.indices(grid)[axis]

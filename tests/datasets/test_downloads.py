@@ -1,0 +1,111 @@
+import hashlib
+import socket
+import threading
+
+import numpy as np
+import pytest
+
+from dbench.datasets import downloads as downloads_module
+from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.downloads import fetch
+from dbench.datasets.sources import SourceFile
+from dbench.errors import InputError
+from tests.datasets.official_files import write_shapes3d
+
+CONTENT = b"pixels" * 30_000
+# The mirror replaces this address, which no client could use.
+FILE = SourceFile("file.bin", "publisher:file.bin", "md5:" + hashlib.md5(CONTENT).hexdigest())
+
+
+def test_a_file_is_downloaded_once_with_a_progress_bar(mirror, downloads, capsys):
+    (mirror.folder / FILE.name).write_bytes(CONTENT)
+    assert fetch(FILE) == fetch(FILE) == downloads / FILE.name
+    assert fetch(FILE).read_bytes() == CONTENT
+    assert mirror.requests == ["/file.bin"]
+    printed = capsys.readouterr()
+    assert "100%" in printed.err
+    assert printed.out == ""
+
+
+def test_without_a_mirror_the_address_is_the_publishers(monkeypatch):
+    monkeypatch.delenv("DBENCH_MIRROR")
+    assert FILE.address == FILE.url
+
+
+@pytest.mark.parametrize("folder", ["downloads", "."])
+def test_a_hand_placed_file_is_used(folder, mirror, data_home, downloads):
+    (data_home / folder / FILE.name).write_bytes(CONTENT)
+    assert fetch(FILE) == data_home / folder / FILE.name
+    assert mirror.requests == []
+
+
+def test_a_wrong_hand_placed_file_is_refused_and_left_alone(mirror, downloads):
+    (mirror.folder / FILE.name).write_bytes(CONTENT)
+    (downloads / FILE.name).write_bytes(b"mine")
+    with pytest.raises(InputError, match=r"checksum is md5:.*dataset\.verify_checksum=False"):
+        fetch(FILE)
+    assert fetch(FILE, verify_checksum=False).read_bytes() == b"mine"
+    assert mirror.requests == []
+
+
+def test_a_wrong_download_is_not_kept(mirror, downloads):
+    (mirror.folder / FILE.name).write_bytes(CONTENT[:-1])
+    with pytest.raises(InputError, match=r"The download from http://127.0.0.1.* checksum"):
+        fetch(FILE)
+    assert list(downloads.iterdir()) == []
+
+
+def test_a_broken_connection_leaves_nothing_even_without_a_checksum(mirror, downloads):
+    def break_off(handler):
+        handler.send_response(200)
+        handler.send_header("Content-Length", str(len(CONTENT)))
+        handler.end_headers()
+        handler.wfile.write(CONTENT[:100_000])
+
+    mirror.respond = break_off
+    with pytest.raises(InputError, match="Cannot download"):
+        fetch(FILE, verify_checksum=False)
+    assert list(downloads.iterdir()) == []
+
+
+def test_a_silent_server_is_given_up_on(mirror, downloads, monkeypatch):
+    released = threading.Event()
+    mirror.respond = lambda _: released.wait(30)
+    monkeypatch.setattr(downloads_module, "_ANSWER_SECONDS", 0.3)
+    with pytest.raises(InputError, match="no answer within"):
+        fetch(FILE)
+    released.set()
+    assert list(downloads.iterdir()) == []
+
+
+def test_a_failure_says_what_to_get_and_where_to_put_it(mirror, downloads, refusal):
+    message = refusal("3dshapes")
+    assert "404" in message
+    assert "Get 3dshapes.h5 from https://storage.googleapis.com/3d-shapes/3dshapes.h5" in message
+    assert f"put it in {downloads}" in message
+    assert "--dataset 3dshapes-rendered" in message
+    assert "rendered" not in refusal("bloodmnist")
+    assert mirror.requests == ["/3dshapes.h5", "/bloodmnist.npz"]
+
+
+def test_the_dead_mirror_of_the_tests_uses_no_network(refusal, monkeypatch):
+    attempts = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *arguments, **_: attempts.append(arguments))
+    monkeypatch.setattr(socket.socket, "connect", lambda *arguments: attempts.append(arguments))
+    assert "check DBENCH_MIRROR" in refusal("3dshapes")
+    assert attempts == []
+
+
+@pytest.mark.parametrize("name", ["arrow", "airplane", "teapots", "faces", "sprites"])
+def test_some_datasets_are_never_downloaded(name, mirror, downloads, refusal):
+    message = refusal(name)
+    assert "does not download it" in message
+    assert "https://" in message
+    assert f"put it in {downloads}" in message
+    assert mirror.requests == []
+
+
+def test_a_dataset_comes_from_a_mirror(mirror, refusal):
+    images, _ = write_shapes3d(mirror.folder / "3dshapes.h5")
+    assert "checksum" in refusal("3dshapes", verify_checksum=True)
+    np.testing.assert_array_equal(load_dataset("3dshapes", verify_checksum=False).pixels, images)
