@@ -7,6 +7,7 @@ from typing import Annotated
 
 from torch import nn
 
+from dbench.networks.linear import Linear
 from dbench.settings import Bound, PositiveInt
 
 Widths = Annotated[tuple[PositiveInt, ...], Bound("with at least one item", lambda value: len(value) >= 1)]
@@ -40,5 +41,5 @@ def dense_blocks(*widths: int) -> list[nn.Module]:
     """From the first width to each of the others in turn: a dense layer, batch norm and leaky ReLU."""
     layers: list[nn.Module] = []
     for before, after in itertools.pairwise(widths):
-        layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.LeakyReLU(inplace=True)]
+        layers += [Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.LeakyReLU(inplace=True)]
     return layers

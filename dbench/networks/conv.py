@@ -11,6 +11,7 @@ from dbench.networks.batch_norm import BatchNorm2d
 from dbench.networks.blocks import Canvas, Widths
 from dbench.networks.convolution import Conv2d, ConvTranspose2d
 from dbench.networks.family import Networks
+from dbench.networks.linear import Linear
 from dbench.registry import register_networks
 from dbench.settings import NonNegativeInt, PositiveInt
 
@@ -58,16 +59,16 @@ class ConvNetworks(Networks):
         return nn.Sequential(
             *layers,
             nn.Flatten(),
-            nn.Linear(math.prod(self._features), self._hidden),
-            nn.Linear(self._hidden, outputs),
+            Linear(math.prod(self._features), self._hidden),
+            Linear(self._hidden, outputs),
         )
 
     def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
         channels = channels or self.image_shape[0]
         layers: list[nn.Module] = [
-            nn.Linear(inputs, self._hidden),
+            Linear(inputs, self._hidden),
             nn.LeakyReLU(inplace=True),
-            nn.Linear(self._hidden, math.prod(self._features)),
+            Linear(self._hidden, math.prod(self._features)),
             nn.LeakyReLU(inplace=True),
             nn.Unflatten(1, self._features),
         ]

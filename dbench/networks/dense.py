@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from dbench.networks.blocks import Canvas, Widths, dense_blocks
 from dbench.networks.convolution import Conv2d
 from dbench.networks.family import Networks
+from dbench.networks.linear import Linear
 from dbench.registry import register_networks
 
 _PATCH = 4
@@ -39,14 +40,14 @@ class DenseNetworks(Networks):
             *layers,
             nn.Flatten(),
             *dense_blocks(self._channels[-1] * math.prod(canvas.features), *self._encoder_hidden),
-            nn.Linear(self._encoder_hidden[-1], outputs),
+            Linear(self._encoder_hidden[-1], outputs),
         )
 
     def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
         shape = (*self.image_shape[1:], channels or self.image_shape[0])
         return nn.Sequential(
             *dense_blocks(inputs, *self._decoder_hidden),
-            nn.Linear(self._decoder_hidden[-1], math.prod(shape)),
+            Linear(self._decoder_hidden[-1], math.prod(shape)),
             nn.Unflatten(1, shape),
             _ChannelsFirst(),
         )

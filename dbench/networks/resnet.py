@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from dbench.networks.blocks import Canvas, dense_blocks
 from dbench.networks.convolution import ConvTranspose2d
 from dbench.networks.family import Networks
+from dbench.networks.linear import Linear
 from dbench.registry import register_networks
 from dbench.settings import PositiveInt
 
@@ -34,7 +35,7 @@ class ResNetNetworks(Networks):
         return nn.Sequential(
             _resnet18(self.image_shape[0]),
             *dense_blocks(_STAGES[-1], *self._hidden),
-            nn.Linear(self._hidden[-1], outputs),
+            Linear(self._hidden[-1], outputs),
         )
 
     def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
