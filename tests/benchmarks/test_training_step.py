@@ -27,7 +27,7 @@ def training_step(file, side):
     settings = {binding.name: binding.value for binding in read_file(BUILT_IN / "networks" / f"{file}.gin")}
     networks = NETWORKS.get(settings.pop("family")).target(shape, **settings)
     torch.manual_seed(0)
-    model = DAE(Context(shape, 4, networks, Training()))
+    model = DAE(Context(shape, 4, networks, Training(), training_size=BATCH_SIZE))
     pixels = torch.randint(256, (BATCH_SIZE, height, width, channels), dtype=torch.uint8)
     optimizer = model.optimizers()[0] if side == "ours" else torch.optim.Adam(model.parameters())
     if side == "stock":
