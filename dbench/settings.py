@@ -65,16 +65,22 @@ def check_setting(owner: str, declared: Mapping[str, inspect.Parameter], name: s
         raise InputError(f"{owner}.{name} must be {_describe(annotation)}, not {value!r}.") from None
 
 
-def resolve_settings(owner: str, target: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting of `target`, defaults included, checked and in canonical form."""
+def resolve_settings(
+    owner: str, target: Callable[..., Any], given: Mapping[str, Any], *, partial: bool = False
+) -> dict[str, Any]:
+    """Every setting of `target`, defaults included, checked and in canonical form.
+
+    With `partial`, a setting that has neither a default nor a value is left out instead of refused.
+    """
     declared = declared_settings(target)
     checked = {name: check_setting(owner, declared, name, value) for name, value in given.items()}
     resolved = {}
     for name, parameter in declared.items():
         if parameter.default is parameter.empty:
-            if name not in checked:
+            if name in checked:
+                resolved[name] = checked[name]
+            elif not partial:
                 raise InputError(f"{owner}.{name} has no default. Set it with --bind '{owner}.{name}=...'.")
-            resolved[name] = checked[name]
             continue
         default = check_setting(owner, declared, name, parameter.default)
         value = checked.get(name, default)

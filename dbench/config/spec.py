@@ -1,0 +1,128 @@
+"""The frozen description of one run, and its identity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal, Self
+
+from dbench.hashing import digest
+from dbench.settings import (
+    AtLeastTwo,
+    Momentum,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    resolve_settings,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """The `training.*` settings."""
+
+    steps: PositiveInt = 150_000
+    batch_size: AtLeastTwo = 64
+    # Measure the validation loss this often, and keep the weights with the lowest.
+    validate_every: PositiveInt | None = None
+    learning_rate: PositiveFloat = 1e-3
+    betas: tuple[Momentum, Momentum] = (0.9, 0.999)
+    weight_decay: NonNegativeFloat = 0.0
+    schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
+    precision: Literal["float32", "bfloat16"] = "float32"
+
+
+# The protocol fixes these. The other training settings are a method's own.
+BUDGET = ("steps", "batch_size", "validate_every")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """The `evaluation.*` settings."""
+
+    metrics: tuple[str, ...] = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score", "mse")
+    rows: AtLeastTwo = 15_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkChoice:
+    """The `networks.*` settings. The family's own settings bind under its name."""
+
+    family: str = "conv"
+    # None: the number of factors, or 10 for a dataset without factors.
+    latent_size: PositiveInt | None = None
+
+
+def frozen(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return MappingProxyType({key: frozen(item) for key, item in value.items()})
+    return tuple(frozen(item) for item in value) if isinstance(value, list | tuple) else value
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON would give it back."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Everything that decides a run's result. Its fields are the like-named sections of result.json.
+
+    An `overrides` entry lists, by gin name, what the user changed from the built-in settings.
+    """
+
+    model: Mapping[str, Any]  # name, version, source_digest, supervision, settings, overrides
+    dataset: Mapping[str, Any]  # name, fingerprint, settings, overrides
+    protocol: Mapping[str, Any]  # name, custom, overrides
+    networks: Mapping[str, Any]  # name, version, source_digest, latent_size, settings
+    training: Mapping[str, Any]
+    evaluation: Mapping[str, Any]  # rows, overrides
+    seed: int = 0
+    # name -> settings. Which metrics to compute is no part of the identity.
+    metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, frozen(value))
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        return cls(**{name: record[name] for name in (*_SECTIONS, "seed")})
+
+    def sections(self) -> dict[str, Any]:
+        return {name: plain(getattr(self, name)) for name in _SECTIONS}
+
+    @property
+    def training_settings(self) -> Training:
+        return Training(**resolve_settings("training", Training, self.training))
+
+    @property
+    def configuration_id(self) -> str:
+        """Shared by the seeds of one leaderboard row. Stored results depend on this recipe: never change it."""
+        sections = self.sections()
+        return digest(
+            {
+                "model": _pick(sections["model"], "name", "version", "source_digest", "settings"),
+                "dataset": _pick(sections["dataset"], "name", "fingerprint", "settings"),
+                "protocol": sections["protocol"]["name"],
+                "networks": sections["networks"],
+                "training": sections["training"],
+                "evaluation": sections["evaluation"],
+            }
+        )[:16]
+
+    @property
+    def id(self) -> str:
+        return digest([self.configuration_id, self.seed])[:16]
+
+    @property
+    def label(self) -> str:
+        return f"{self.model['name']} on {self.dataset['name']}, seed {self.seed}"
+
+
+_SECTIONS = ("model", "dataset", "protocol", "networks", "training", "evaluation")
+
+
+def _pick(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: section[key] for key in keys}
