@@ -1,0 +1,105 @@
+"""What the harness asks of a model."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dbench.config.spec import Training
+from dbench.networks.family import Networks
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the protocol fixes for every model alike."""
+
+    image_shape: tuple[int, int, int]  # channels, height, width
+    latent_size: int
+    networks: Networks
+    training: Training
+    training_size: int  # images
+
+    def adam(self, parameters: Iterable[nn.Parameter], **changes: Any) -> torch.optim.Optimizer:
+        """Adam with the `training.*` settings, except for `changes`."""
+        parameters = list(parameters)
+        options: dict[str, Any] = {
+            "lr": self.training.learning_rate,
+            "betas": self.training.betas,
+            "weight_decay": self.training.weight_decay,
+            "fused": all(parameter.device.type in ("cpu", "cuda") for parameter in parameters),
+        }
+        return torch.optim.Adam(parameters, **(options | changes))
+
+
+class Losses:
+    """One scalar objective for each optimiser, in their order, and any named scalars to log."""
+
+    def __init__(self, objective: Tensor, *further_objectives: Tensor, **logged: Tensor) -> None:
+        self.objectives = (objective, *further_objectives)
+        self.logged = logged
+
+
+class TrainingImages(Protocol):
+    """The training set without its factors."""
+
+    def __len__(self) -> int: ...
+
+    def sample(self, count: int, batch_size: int) -> Iterator[Tensor]:
+        """Batches that hold `count` images in all (fewer if the set is smaller), the same for every seed."""
+
+    def cached(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """`compute()`, stored with the dataset so that other runs need not repeat it."""
+
+
+class Model(nn.Module):
+    """A method of learning representations. Its keyword-only parameters are its gin settings.
+
+    Write `__init__`, `encode` and `loss`; the rest is optional. Images are float tensors in [0, 1],
+    B x C x H x W. Raise `InputError` from `__init__` to refuse a context that the method does not suit.
+    """
+
+    # Models are ranked only against others with the same supervision.
+    supervision: ClassVar[str] = "unsupervised"
+    # Code columns that belong together, if the method says so.
+    latent_blocks: tuple[tuple[int, ...], ...] | None = None
+
+    def __init__(self, context: Context) -> None:
+        super().__init__()
+        self.context = context
+
+    def encode(self, images: Tensor) -> Tensor:
+        """The representation, B x L. In evaluation mode it is deterministic and ignores the rest of the batch."""
+        raise NotImplementedError(f"{type(self).__name__} needs an encode(images) method.")
+
+    def loss(self, batch: Tensor, step: Tensor) -> Losses:
+        """The objectives on a batch of images. `step` counts from 0, as a tensor on the device."""
+        raise NotImplementedError(f"{type(self).__name__} needs a loss(batch, step) method.")
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """The images that `codes` stand for. Without it there are no reconstruction scores or traversals."""
+        raise NotImplementedError(f"{type(self).__name__} has no decode(codes) method.")
+
+    def raw_codes(self, images: Tensor) -> Tensor | None:
+        """The native coordinates, if `encode` derives its codes from others (a circle's two, say)."""
+        return None
+
+    def prepare(self, training_images: TrainingImages) -> None:
+        """Called before the first step. Keep what it learns in buffers, so that it is saved."""
+
+    def calibrate(self, training_images: TrainingImages) -> None:
+        """Called after the last step, in evaluation mode, to settle the statistics that `encode` uses."""
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """Each optimiser follows its own objective, with respect to its own parameters alone."""
+        return [self.context.adam(self.parameters())]
+
+    def facts(self) -> dict[str, Any]:
+        """JSON values worth keeping in the result record."""
+        return {}
+
+    @property
+    def can_decode(self) -> bool:
+        return type(self).decode is not Model.decode
