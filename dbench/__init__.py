@@ -1,1 +1,43 @@
 """A benchmark harness for disentangled representation learning."""
+
+import importlib
+from typing import Any
+
+from dbench.version import __version__ as __version__
+
+# Imported on first use, so that `import dbench` loads neither torch nor scikit-learn.
+_HOMES = {
+    "Context": "models.contract",
+    "Dataset": "datasets.dataset",
+    "InputError": "errors",
+    "Losses": "models.contract",
+    "Model": "models.contract",
+    "Networks": "networks.family",
+    "NotApplicable": "metrics.contract",
+    "Representation": "metrics.representation",
+    "Score": "metrics.contract",
+    "cross_entropy": "networks.pixels",
+    "evaluate": "execution.runner",
+    "load_dataset": "datasets.catalogue",
+    "load_model": "evaluation.trained",
+    "load_plugin": "plugins",
+    "register_dataset": "datasets.catalogue",
+    "register_metric": "metrics.contract",
+    "register_model": "registry",
+    "register_networks": "registry",
+    "run": "execution.runner",
+    "score": "metrics.api",
+    "score_encoder": "evaluation.encoders",
+    "score_report": "metrics.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dbench' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"dbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

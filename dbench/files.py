@@ -1,5 +1,6 @@
 """File operations that never leave a half-written file under its final name."""
 
+import errno
 import hashlib
 import os
 import uuid
@@ -31,3 +32,18 @@ def write_text(path: Path, text: str) -> None:
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, algorithm).hexdigest()
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed `replacing` left. Call it only while no other process writes there."""
+    for partial in folder.glob(".partial-*"):
+        partial.unlink()
+
+
+def is_storage_error(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (
+        errno.ENOSPC,
+        errno.EDQUOT,
+        errno.EFBIG,
+        errno.EROFS,
+    )

@@ -1,0 +1,66 @@
+"""An encoder and a dataset to a Representation."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.metrics.representation import Representation
+from dbench.models.contract import Model
+from dbench.training.batches import read_images
+
+BATCH_SIZE = 256
+
+
+class NonFiniteOutput(InputError):
+    pass
+
+
+def scored_rows(dataset: Dataset, limit: int, split: str = "test") -> np.ndarray:
+    """At most `limit` rows of `split`, else of the training set. They are the same for every run."""
+    rows = dataset.splits.get(split, dataset.training_rows)
+    return np.sort(np.random.default_rng(0).permutation(rows)[:limit])
+
+
+def in_batches(rows: np.ndarray, size: int = BATCH_SIZE) -> Iterator[np.ndarray]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: object) -> Representation:
+    make: Callable[..., Representation] = Representation
+    return make(
+        codes=codes,
+        factors=dataset.factors[rows],
+        factor_names=dataset.factor_names,
+        continuous_factors=dataset.continuous_factors,
+        cyclic_factors=dataset.cyclic_factors,
+        factor_blocks=dataset.factor_blocks,
+        **extras,
+    )
+
+
+@torch.no_grad()
+def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Representation:
+    """Encode `rows` on the model's device, and reconstruct them if the model can."""
+    device = next(model.eval().parameters()).device
+    parts: dict[str, list[torch.Tensor]] = {"codes": [], "raw_codes": [], "squared_errors": []}
+    for batch in in_batches(rows):
+        images = read_images(dataset, batch, device)
+        codes = model.encode(images)
+        parts["codes"].append(codes)
+        if (raw := model.raw_codes(images)) is not None:
+            parts["raw_codes"].append(raw)
+        if model.can_decode:
+            decoded = model.decode(codes)
+            if decoded.shape != images.shape:
+                raise ValueError(
+                    f"decode() gave shape {tuple(decoded.shape)} for images of {tuple(images.shape)}"
+                )
+            parts["squared_errors"].append((decoded.clamp(0, 1) - images).square().mean((1, 2, 3)))
+    arrays = {name: torch.cat(part).cpu().double().numpy() for name, part in parts.items() if part}
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise NonFiniteOutput(f"diverged: the trained model's {name.replace('_', ' ')} are not finite")
+    return represent(dataset, rows, code_blocks=model.latent_blocks, **arrays)

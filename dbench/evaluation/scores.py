@@ -1,0 +1,67 @@
+"""Adding a trained model's scores to its record."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from dbench.config.spec import plain
+from dbench.datasets.dataset import Dataset
+from dbench.evaluation.representations import represent_model, scored_rows
+from dbench.metrics.scoring import describe_metric, score_representation
+from dbench.models.contract import Model
+from dbench.results.privacy import without_paths
+from dbench.results.record import Record
+
+MetricSettings = Mapping[str, Mapping[str, Any]]
+
+# split -> the prefix of its scores' names
+_PREFIXES = {"test": "", "oos": "oos/"}
+
+
+def outstanding_metrics(record: Record, metrics: MetricSettings) -> dict[str, Mapping[str, Any]]:
+    """Those that the record lacks, that failed, or that it holds from other code or settings."""
+
+    def is_current(name: str) -> bool:
+        stored, wanted = record["metrics"].get(name), _heading(name, metrics[name])
+        return stored and not stored["failed"] and all(stored[key] == wanted[key] for key in wanted)
+
+    return {name: settings for name, settings in metrics.items() if not is_current(name)}
+
+
+def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSettings) -> None:
+    started = time.monotonic()
+    for name, settings in metrics.items():
+        for stale in record["metrics"].get(name, {}).get("scores", ()):
+            record["scores"].pop(stale, None)
+        record["metrics"][name] = _heading(name, settings) | {
+            "scores": {},
+            "rows": {},
+            "skipped": {},
+            "failed": {},
+        }
+    for split, prefix in _PREFIXES.items():
+        if not metrics or (prefix and split not in dataset.splits):
+            continue
+        rows = scored_rows(dataset, record["evaluation"]["rows"], split)
+        report = score_representation(represent_model(model, dataset, rows), metrics, record["seed"])
+        record["scores"] |= {prefix + name: value for name, value in report.scores.items()}
+        record["notices"] = list(dict.fromkeys([*record["notices"], *report.notices]))
+        for name in metrics:
+            entry = record["metrics"][name]
+            entry["scores"] |= {
+                prefix + score: about for score, about in describe_metric(name)["scores"].items()
+            }
+            if name in report.rows:
+                entry["rows"][split] = report.rows[name]
+            for outcome, reasons in (("skipped", report.skipped), ("failed", report.failed)):
+                if name in reasons:
+                    entry[outcome][split] = without_paths(reasons[name])
+    timings = record["timings"]
+    timings["evaluation_seconds"] = round(
+        timings.get("evaluation_seconds", 0) + time.monotonic() - started, 3
+    )
+
+
+def _heading(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    about = describe_metric(name)
+    return {"version": about["version"], "source_digest": about["source_digest"], "settings": plain(settings)}

@@ -1,0 +1,66 @@
+"""Opening a finished run."""
+
+from pathlib import Path
+from typing import Any
+
+from dbench.config.spec import RunSpec
+from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.models.contract import Model
+from dbench.registry import DATASETS, MODELS, NETWORKS
+from dbench.results.store import RunFolder
+from dbench.training import checkpoints
+from dbench.training.building import build_model
+
+
+def dataset_of(spec: RunSpec, source: str | Path | None = None) -> Dataset:
+    """The data that a run trained on. Records hold no paths, so a user's own file is given as `source`."""
+    name = spec.dataset["name"]
+    try:
+        dataset = load_dataset(name if name in DATASETS else source or name, **spec.dataset["settings"])
+    except InputError as error:
+        if source or name in DATASETS:
+            raise
+        raise InputError(
+            f"These runs trained on {name!r}, which is not a known dataset. Give its file with --dataset PATH, "
+            "or its code with --plugin FILE."
+        ) from error
+    if dataset.fingerprint != spec.dataset["fingerprint"]:
+        raise InputError(f"{source or name} is not the data that these runs trained on. Restore that data.")
+    return dataset
+
+
+def require_same_code(spec: RunSpec) -> None:
+    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
+        if stored["name"] not in registry:
+            raise InputError(
+                f"The {registry.kind} {stored['name']!r} is unknown. Load it with --plugin FILE."
+            )
+        if registry.get(stored["name"]).source_digest != stored["source_digest"]:
+            raise InputError(
+                f"The plugin {stored['name']} has been edited since this run was planned or trained. "
+                "Restore that version of it, or train again."
+            )
+
+
+def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Model, dict[str, Any]]:
+    """The trained model, on the CPU in evaluation mode, and the rest of what weights.pt holds."""
+    if not folder.weights.exists():
+        raise InputError(f"{folder.weights} is missing. Restore it, or delete its folder to train it again.")
+    saved = checkpoints.load(folder.weights)
+    if saved["id"] != spec.id:
+        raise InputError(f"{folder.weights} belongs to another run. Delete its folder to train it again.")
+    model = build_model(spec, dataset)
+    model.load_state_dict(saved.pop("model"))
+    return model.eval(), saved
+
+
+def load_model(run: str | Path, dataset: str | Path | None = None) -> Model:
+    """The trained model in a run's folder. `dataset` is the path of the data, if it was given as one."""
+    folder = RunFolder(Path(run))
+    if (record := folder.read()) is None:
+        raise InputError(f"{run} holds no result.json. Give one seed's folder, as in results/.../seed-0.")
+    spec = RunSpec.from_record(record)
+    require_same_code(spec)
+    return load_weights(spec, folder, dataset_of(spec, dataset))[0]

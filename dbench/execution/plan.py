@@ -1,0 +1,136 @@
+"""A request to a list of jobs. Everything that can be refused is refused here, before any training."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from pathlib import Path
+
+import torch
+
+from dbench.config.layers import protocol_name
+from dbench.config.overrides import Overrides
+from dbench.config.resolve import affects, resolve, with_data
+from dbench.config.spec import RunSpec
+from dbench.datasets.catalogue import dataset_status, load_dataset
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.execution.jobs import Job
+from dbench.hashing import digest
+from dbench.plugins import blaming_plugin
+from dbench.registry import DATASETS, MODELS
+from dbench.results.store import RunFolder, require_writable
+from dbench.training.building import build_model
+
+_MAX_SEEDS = 100_000
+
+
+@dataclass(frozen=True)
+class Row:
+    """One configuration, to be trained for each of `seeds`."""
+
+    spec: RunSpec
+    dataset_source: str
+    seeds: tuple[int, ...]
+
+
+def parse_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
+    """A count (20 means 0 to 19), a range (5-9), or a list (3,7; a lone seed is 3, or 3-3)."""
+    text = str(seeds).replace(" ", "") if isinstance(seeds, str | Integral) else None
+    spans: list[range] = []
+    if text is None and isinstance(seeds, Iterable):
+        listed = list(seeds)
+        if all(isinstance(seed, Integral) and int(seed) >= 0 for seed in listed):
+            spans = [range(int(seed), int(seed) + 1) for seed in listed]
+    elif text and re.fullmatch(r"[0-9]{1,9}", text):
+        spans = [range(int(text))]
+    elif text and re.fullmatch(r"([0-9]{1,9}(-[0-9]{1,9})?(,|$))+", text):
+        ends = [[int(end) for end in part.split("-")] for part in text.split(",") if part]
+        spans = [range(pair[0], pair[-1] + 1) for pair in ends]
+    if not spans or not all(spans) or sum(map(len, spans)) > _MAX_SEEDS:
+        raise InputError(
+            f"Cannot read the seeds {seeds!r}. Give a count from 1 to {_MAX_SEEDS:,} (20 means seeds 0 to 19), "
+            "a range such as 5-9, or a list such as 3,7. Seed 0 alone is 1, and seed 3 alone is 3-3."
+        )
+    return tuple(sorted({seed for span in spans for seed in span}))
+
+
+def split_names(names: str | Path | Iterable[str | Path], kind: str) -> list[str]:
+    if isinstance(names, str | Path):
+        whole = isinstance(names, Path) or (kind == "dataset" and "," in names and Path(names).exists())
+        names = [names] if whole else str(names).split(",")
+    listed = [text for name in names if (text := str(name).strip())]
+    if not listed:
+        raise InputError(f"No {kind} was given. `dbench list {kind}s` shows the choices.")
+    return listed
+
+
+def resolve_rows(
+    models: Sequence[str],
+    datasets: Sequence[str],
+    protocol: str,
+    seeds: tuple[int, ...],
+    overrides: Overrides,
+    metrics: str | Sequence[str] | None = None,
+) -> list[Row]:
+    """Every model on every dataset. No data is read."""
+    protocol = protocol_name(protocol)
+    models = [MODELS.get(model).name for model in models]
+    overrides.check(datasets)
+    rows = [
+        Row(resolve(model, dataset, protocol, overrides.layers, metrics), dataset, seeds)
+        for dataset in datasets
+        for model in models
+    ]
+    overrides.require_effect(lambda binding: any(affects(binding, row.spec) for row in rows))
+    return rows
+
+
+def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job]:
+    """Load the data and try out each model. A dry run downloads nothing and leaves those rows without jobs."""
+    if not dry_run:
+        require_writable(out)
+    # Users' files first: a typo there should not wait for a download.
+    loaded: dict[str, Dataset] = {}
+    keys = [digest([row.dataset_source, row.spec.sections()["dataset"]["settings"]]) for row in rows]
+    for key, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[1].dataset_source in DATASETS):
+        if key not in loaded and not (dry_run and needs_fetching(row.dataset_source)):
+            loaded[key] = load_dataset(row.dataset_source, **row.spec.dataset["settings"])
+    jobs: dict[str, Job] = {}
+    for key, row in zip(keys, rows, strict=True):
+        if key in loaded:
+            spec = with_data(row.spec, loaded[key])
+            _require_suitable(spec, loaded[key])
+            source = row.dataset_source
+            source = (
+                str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
+            )
+            for seeded in (replace(spec, seed=seed) for seed in row.seeds):
+                jobs[seeded.id] = Job(seeded, source, RunFolder.of(seeded, out))
+    if not dry_run:
+        for parent in {job.folder.path.parent for job in jobs.values() if job.state() != "done"}:
+            require_writable(parent)
+    # Seed 0 of every row first, so that a table fills evenly.
+    return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def needs_fetching(dataset: str) -> bool:
+    return dataset in DATASETS and not dataset_status(dataset)["present"]
+
+
+def _require_suitable(spec: RunSpec, dataset: Dataset) -> None:
+    training = spec.training_settings
+    if (count := len(dataset.training_rows)) < training.batch_size:
+        raise InputError(
+            f"{dataset.name} has {count} training images, fewer than one batch of {training.batch_size}. "
+            f"Add --bind 'training.batch_size={max(2, count)}'."
+        )
+    if training.validate_every and "validation" not in dataset.splits:
+        raise InputError(
+            f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
+            build_model(spec, dataset)
+    except InputError as error:
+        raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error

@@ -1,0 +1,156 @@
+"""`dbench.run` and `dbench.evaluate`."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dbench.config.overrides import Overrides
+from dbench.config.scoring import stored_metric_settings
+from dbench.config.spec import RunSpec
+from dbench.errors import InputError
+from dbench.evaluation.trained import dataset_of, require_same_code
+from dbench.execution.jobs import Job, Options
+from dbench.execution.local import run_locally, worker_devices
+from dbench.execution.plan import Row, parse_seeds, plan_jobs, resolve_rows, split_names
+from dbench.metrics.scoring import select_metrics
+from dbench.plugins import load_plugin
+from dbench.results.record import Record
+from dbench.results.store import find_runs
+
+log = logging.getLogger(__name__)
+
+Paths = str | Path | Iterable[str | Path]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    records: list[Record]
+    problems: list[str]  # failed runs and metrics, and jobs that were blocked
+
+
+def run(
+    model: str | Sequence[str],
+    dataset: Paths,
+    seeds: int | str | Iterable[int] = 1,
+    *,
+    protocol: str = "paper",
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+    out: str | Path = "results",
+    **options: Any,
+) -> list[Record]:
+    """Train and score every model on every dataset for every seed, as `dbench run` does.
+
+    Returns the result records, those of failed seeds included. `options` are device, jobs, threads,
+    retry_failed, checkpoint_seconds, compile and deterministic. Bad input raises `InputError`.
+    """
+    execution = checked_options(**options)
+    rows = request_rows(model, dataset, seeds, protocol, steps, metrics, gin_files, bindings, plugins)
+    return _logged(execute(plan_jobs(rows, Path(out).expanduser()), execution))
+
+
+def evaluate(
+    results: Paths,
+    metrics: str | Sequence[str],
+    *,
+    dataset: str | Path | None = None,
+    plugins: Paths = (),
+    **options: Any,
+) -> list[Record]:
+    """Add scores to trained runs, as `dbench evaluate` does. `dataset` is the path of a user's own data."""
+    execution = checked_options(**options)
+    return _logged(execute(scoring_jobs(results, metrics, dataset, plugins), execution))
+
+
+def checked_options(**options: Any) -> Options:
+    checked = Options(**options)
+    worker_devices(checked, 1)
+    return checked
+
+
+def request_rows(
+    model: str | Sequence[str],
+    dataset: Paths,
+    seeds: int | str | Iterable[int],
+    protocol: str,
+    steps: int | None,
+    metrics: str | Sequence[str] | None,
+    gin_files: Paths,
+    bindings: str | Iterable[str],
+    plugins: Paths,
+) -> list[Row]:
+    for plugin in _as_list(plugins):
+        load_plugin(plugin)
+    if steps is not None and steps < 1:
+        raise InputError(f"--steps must be at least 1, not {steps}.")
+    budget = [] if steps is None else [f"training.steps={steps}"]
+    overrides = Overrides(_as_list(gin_files), [*_as_list(bindings), *budget])
+    models, datasets = split_names(model, "model"), split_names(dataset, "dataset")
+    return resolve_rows(models, datasets, protocol, parse_seeds(seeds), overrides, metrics)
+
+
+def scoring_jobs(
+    results: Paths, metrics: str | Sequence[str], dataset: str | Path | None, plugins: Paths
+) -> list[Job]:
+    for plugin in _as_list(plugins):
+        load_plugin(plugin)
+    names, jobs, checked = select_metrics(metrics), [], set()
+    for folder in find_runs(_as_list(results)):
+        spec = RunSpec.from_record(folder.read() or {})
+        source = spec.dataset["name"] if dataset is None else str(dataset)
+        job = Job(replace(spec, metrics=stored_metric_settings(spec, names)), source, folder)
+        if job.state() == "score":
+            if not folder.weights.exists():
+                raise InputError(
+                    f"{folder.weights} is missing, so that run cannot be scored. Train it again."
+                )
+            if spec.configuration_id not in checked:
+                checked.add(spec.configuration_id)
+                require_same_code(spec)
+                dataset_of(spec, dataset)
+        jobs.append(job)
+    return jobs
+
+
+def execute(jobs: Sequence[Job], options: Options) -> Outcome:
+    pending = [job for job in jobs if job.state(options.retry_failed) in ("train", "score")]
+    if len(pending) < len(jobs):
+        log.info("%d of %d runs are already finished.", len(jobs) - len(pending), len(jobs))
+    problems = run_locally(pending, options) if pending else []
+    records = []
+    for job in jobs:
+        if record := job.folder.read():
+            records.append(record)
+            problems += _faults(job, record)
+        elif not problems:
+            problems.append(f"{job.spec.label} left no record. Repeat the command.")
+    return Outcome(records, list(dict.fromkeys(problems)))
+
+
+def _faults(job: Job, record: Record) -> list[str]:
+    if failure := record["failure"]:
+        details = f" See {job.folder.error_log}." if job.folder.error_log.exists() else ""
+        cause = failure["cause"].rstrip(".")
+        return [
+            f"{job.spec.label} failed at step {failure['step']}: {cause}.{details} --retry-failed tries again."
+        ]
+    return [
+        f"{job.spec.label}: the metric {name} failed ({cause}). The weights are kept; the same command tries again."
+        for name in job.spec.metrics
+        for cause in record["metrics"].get(name, {}).get("failed", {}).values()
+    ]
+
+
+def _logged(outcome: Outcome) -> list[Record]:
+    for problem in outcome.problems:
+        log.error("%s", problem)
+    return outcome.records
+
+
+def _as_list(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | Path) else list(items)

@@ -1,0 +1,87 @@
+"""A worker process: reads one job per line of JSON, and answers with lines of JSON.
+
+It ends the moment its input closes, so it never outlives the command that started it.
+"""
+
+import json
+import logging
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TextIO
+
+_REPORT_SECONDS = 0.2
+
+Send = Callable[[str, Any], None]
+
+
+class _Forward(logging.Handler):
+    def __init__(self, send: Send) -> None:
+        super().__init__(logging.WARNING)
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send("notice", record.getMessage())
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the command's to handle
+    requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
+    # Whatever a plugin prints or reads stays out of the conversation.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    messages: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, messages), daemon=True).start()
+
+    def send(event: str, value: Any) -> None:
+        try:
+            print(json.dumps([event, value]), file=replies, flush=True)
+        except BrokenPipeError:
+            os._exit(0)
+
+    logging.getLogger("dbench").addHandler(_Forward(send))
+    _serve(lambda: json.loads(messages.get()), send)
+
+
+def _listen(requests: TextIO, messages: "queue.SimpleQueue[str]") -> None:
+    for line in requests:
+        messages.put(line)
+    os._exit(0)
+
+
+def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
+    # Imported once the listener runs, as loading torch takes seconds.
+    from dbench.errors import InputError
+    from dbench.execution.jobs import Job, Options
+    from dbench.execution.perform import Busy, Performer
+    from dbench.networks.allocator import keep_freed_memory
+    from dbench.plugins import load_listed
+
+    keep_freed_memory()
+    reported = 0.0
+
+    def on_step(step: int) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > _REPORT_SECONDS or step == job.spec.training["steps"]:
+            send("step", step)
+            reported = time.monotonic()
+
+    performer = None
+    while message := receive():
+        job, reported = Job.from_message(message), 0.0
+        performer = performer or Performer(Options(**message["options"]))
+        try:
+            load_listed(**message["plugins"])
+            performer.perform(job, on_step)
+            send("finished", None)
+        except Busy:
+            send("busy", None)
+        except InputError as error:
+            send("blocked", str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""result.json: making, writing and reading it. docs/results.md describes the format."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from dbench.config.spec import RunSpec
+from dbench.errors import InputError
+from dbench.files import write_text
+
+SCHEMA_VERSION = 1
+_MAX_BYTES = 16 * 2**20
+
+Record = dict[str, Any]
+
+_NUMBER = (int, float)
+_CODE = {"name": str, "version": int, "source_digest": (str, type(None)), "settings": dict}
+# What readers rely on. "*" stands for every key of an object.
+_SHAPE = {
+    "id": str,
+    "status": str,
+    "seed": int,
+    "model": {**_CODE, "supervision": str, "overrides": dict},
+    "dataset": {"name": str, "fingerprint": str, "settings": dict, "overrides": dict},
+    "protocol": {"name": str, "custom": bool, "overrides": dict},
+    "networks": {**_CODE, "latent_size": int},
+    "training": {"steps": int},
+    "evaluation": {"rows": int, "overrides": dict},
+    "scores": {"*": _NUMBER},
+    "metrics": {
+        "*": {
+            "version": int,
+            "source_digest": (str, type(None)),
+            "settings": dict,
+            "scores": {"*": {"higher_is_better": (bool, type(None)), "headline": bool}},
+            "skipped": {"*": str},
+            "failed": {"*": str},
+        }
+    },
+    "timings": {"*": _NUMBER},
+    "environment": dict,
+    "failure": (dict, type(None)),
+}
+
+
+def new_record(spec: RunSpec) -> Record:
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "id": spec.id,
+        "status": "ok",
+        "seed": spec.seed,
+        **spec.sections(),
+        "scores": {},
+        "metrics": {},
+        "facts": {},
+        "notices": [],
+        "timings": {},
+        "environment": {},
+        "failure": None,
+    }
+
+
+def failed_record(spec: RunSpec, step: int, cause: str) -> Record:
+    return new_record(spec) | {"status": "failed", "failure": {"step": step, "cause": cause}}
+
+
+def write_record(path: Path, record: Record) -> None:
+    write_text(path, json.dumps(record, indent=1, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def read_record(path: Path) -> Record:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MB")
+        record = json.loads(path.read_bytes(), parse_constant=_finite, parse_float=_finite)
+        _check_shape(record, {"schema_version": int}, "")
+        if record["schema_version"] <= SCHEMA_VERSION:
+            _check_content(record)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not a valid result record: {error}. Restore it from a copy, or delete it and repeat "
+            "the run's command."
+        ) from error
+    if record["schema_version"] > SCHEMA_VERSION:
+        raise InputError(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
+    return record
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"it holds {text}")
+    return value
+
+
+def _check_content(record: Record) -> None:
+    _check_shape(record, _SHAPE, "")
+    if record["status"] not in ("ok", "failed"):
+        raise ValueError("its status is neither ok nor failed")
+    if record["status"] == "failed":
+        _check_shape(record, {"failure": {"step": int, "cause": str}}, "")
+    described = {name for metric in record["metrics"].values() for name in metric["scores"]}
+    for name in record["scores"].keys() - described:
+        raise ValueError(f"no metric accounts for the score {name!r}")
+    if RunSpec.from_record(record).id != record["id"]:
+        raise ValueError("its settings or seed no longer match its id")
+
+
+def _check_shape(value: Any, shape: Any, place: str) -> None:
+    if not isinstance(shape, dict):
+        if type(value) not in (shape if isinstance(shape, tuple) else (shape,)):
+            raise ValueError(f"{place} has the wrong type")
+        return
+    if not isinstance(value, dict):
+        raise ValueError(f"{place or 'its top level'} is not an object")
+    for key in value if "*" in shape else shape:
+        inner = f"{place}.{key}".lstrip(".")
+        if key not in value:
+            raise ValueError(f"{inner} is missing")
+        _check_shape(value[key], shape["*"] if "*" in shape else shape[key], inner)

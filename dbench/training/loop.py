@@ -1,0 +1,131 @@
+"""The one training loop."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dbench.config.spec import Training
+from dbench.hashing import stream_seed
+from dbench.models.contract import Losses, Model
+from dbench.training.batches import DeviceImages
+from dbench.training.devices import random_state, set_random_state
+from dbench.training.history import Diverged, History
+
+_WARM_UP_SHARE = 0.3
+
+
+class Trainer:
+    """Takes a model through its steps. `state()` after any step is enough to continue bit for bit."""
+
+    def __init__(self, model: Model, seed: int, device: torch.device, compiled: bool = False) -> None:
+        self.model = model.to(device).train()
+        self.settings = model.context.training
+        self.step = 0
+        self.history = History(self.settings.steps)
+        self._seed, self._device = seed, device
+        self._optimizers = model.optimizers()
+        self._groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        self._full_rates = [group["lr"] for group in self._groups]
+        self._device_step = torch.zeros((), dtype=torch.int64, device=device)
+        self._best: dict[str, Any] | None = None
+        mode = "reduce-overhead" if device.type == "cuda" else None  # CUDA graphs
+        self._loss = torch.compile(model.loss, mode=mode) if compiled else model.loss
+
+    def steps(self, images: DeviceImages, validation: DeviceImages | None = None) -> Iterator[int]:
+        """Train to the end, yielding the count of finished steps after each."""
+        if self.step == 0:
+            with torch.no_grad():
+                self.model.prepare(images)
+            torch.manual_seed(stream_seed(self._seed, "noise"))
+        batches = images.shuffled(self.settings.batch_size, self._seed, self.step)
+        every = self.settings.validate_every
+        while self.step < self.settings.steps:
+            losses = self.take_step(next(batches))
+            self.history.add(self.step, losses)
+            if validation and every and (self.step % every == 0 or self.step == self.settings.steps):
+                self._keep_if_best(validation)
+            yield self.step
+        self._finish(images)
+
+    def take_step(self, batch: Tensor) -> Losses:
+        """One update, with no wait for the device."""
+        share = learning_rate_share(self.settings, self.step)
+        for group, rate in zip(self._groups, self._full_rates, strict=True):
+            group["lr"] = rate * share
+        losses = self._loss(batch, self._device_step)
+        if not isinstance(losses, Losses) or len(losses.objectives) != len(self._optimizers):
+            raise TypeError("loss() must return dbench.Losses(...), with one objective for each optimiser")
+        # Every backward pass comes before any update, which would change weights that the graphs still need.
+        for optimizer, objective in zip(self._optimizers, losses.objectives, strict=True):
+            optimizer.zero_grad()
+            own = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
+            objective.backward(inputs=own, retain_graph=optimizer is not self._optimizers[-1])
+        for optimizer in self._optimizers:
+            optimizer.step()
+        self.step += 1
+        self._device_step += 1
+        return losses
+
+    @property
+    def kept_step(self) -> int:
+        return self._best["step"] if self._best else self.step
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "model": self.model.state_dict(),
+            "optimizers": [optimizer.state_dict()["state"] for optimizer in self._optimizers],
+            "history": self.history.state(),
+            "best": self._best,
+            "random": {self._device.type: random_state(self._device)},
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.step, self._best = state["step"], state["best"]
+        self._device_step.fill_(self.step)
+        self.model.load_state_dict(state["model"])
+        for optimizer, moments in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+        self._groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
+        self.history.restore(state["history"], self._device)
+        torch.manual_seed(stream_seed(self._seed, f"noise after {self.step}"))  # if the device has changed
+        if self._device.type in state["random"]:
+            set_random_state(self._device, state["random"][self._device.type])
+
+    @torch.no_grad()
+    def _keep_if_best(self, validation: DeviceImages) -> None:
+        self.history.close_interval(self.step)
+        self.model.eval()
+        # Schedules are read at their end, or losses from different steps could not be compared.
+        end = torch.full_like(self._device_step, self.settings.steps)
+        batches = validation.sample(len(validation), self.settings.batch_size)
+        sums = [self.model.loss(batch, end).objectives[0] * len(batch) for batch in batches if len(batch) > 1]
+        loss = torch.stack(sums).sum().item() / len(validation)
+        self.model.train()
+        self.history.rows[-1]["validation_loss"] = loss
+        if loss < (self._best["loss"] if self._best else math.inf):
+            self._best = {"loss": loss, "step": self.step, "model": copy.deepcopy(self.model.state_dict())}
+
+    @torch.no_grad()
+    def _finish(self, images: DeviceImages) -> None:
+        if self._best:
+            self.model.load_state_dict(self._best["model"])
+        self.model.eval().calibrate(images)
+        for name, weights in self.model.named_parameters():
+            if not weights.isfinite().all():
+                raise Diverged(self.step, f"diverged: {name} is not finite")
+
+
+def learning_rate_share(settings: Training, step: int) -> float:
+    """The share of the full rate. one_cycle (Smith and Topin 2019) rises from 1/25 first; both fall as a cosine."""
+    if settings.schedule == "constant":
+        return 1.0
+    progress = step / settings.steps
+    peak = _WARM_UP_SHARE if settings.schedule == "one_cycle" else 0.0
+    if progress < peak:
+        return 0.04 + 0.96 * math.sin(progress / peak * math.pi / 2) ** 2
+    return math.cos((progress - peak) / (1 - peak) * math.pi / 2) ** 2
