@@ -1,0 +1,1 @@
+"""Figures of trained runs. docs/figures.md shows them."""

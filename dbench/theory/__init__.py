@@ -1,0 +1,1 @@
+"""Checks of a decoder against the theory of additive decoders."""
