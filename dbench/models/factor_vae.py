@@ -4,6 +4,7 @@ from torch.nn.functional import softplus
 
 from dbench.models.contract import Context, Losses
 from dbench.models.vae import VAE
+from dbench.networks.linear import Linear
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -29,7 +30,7 @@ class FactorVAE(VAE):
         self.gamma, self.discriminator_learning_rate = gamma, discriminator_learning_rate
         self.discriminator = nn.Sequential()
         for inputs in (context.latent_size, *[discriminator_width] * (discriminator_depth - 1)):
-            self.discriminator.extend([nn.Linear(inputs, discriminator_width), nn.LeakyReLU(0.2)])
+            self.discriminator.extend([Linear(inputs, discriminator_width), nn.LeakyReLU(0.2)])
         self.discriminator.append(nn.Linear(discriminator_width, 2))
 
     def optimizers(self) -> list[torch.optim.Optimizer]:

@@ -46,16 +46,22 @@ class _HalfPrecision(nn.Module):
     def __init__(self, network: nn.Module, exact_layer: int) -> None:
         super().__init__()
         self.network = network
-        dense = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+        dense = [name for name, layer in network.named_modules() if name and isinstance(layer, nn.Linear)]
         if dense:
-            dense[exact_layer].__class__ = _ExactLinear
+            network.set_submodule(
+                dense[exact_layer], _FullPrecision(network.get_submodule(dense[exact_layer]))
+            )
 
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.training):
             return self.network(inputs).float()
 
 
-class _ExactLinear(nn.Linear):
+class _FullPrecision(nn.Module):
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.autocast(inputs.device.type, enabled=False):
-            return super().forward(inputs.float())
+            return self.layer(inputs.float())
