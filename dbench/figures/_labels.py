@@ -1,0 +1,26 @@
+"""Names and numbers for latents, whose range may be tiny beside their offset."""
+
+import math
+
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+
+def latent_name(index: int) -> str:
+    return f"z{index}"
+
+
+def number(value: float, span: float) -> str:
+    """With the digits that tell values apart on a scale of `span`."""
+    if span <= 0:
+        return f"{value:.4g}"
+    place = math.floor(math.log10(span)) - 1
+    if not (rounded := round(value, -place)):
+        return "0"
+    return f"{rounded:.{max(4, math.floor(math.log10(abs(rounded))) - place + 1)}g}"
+
+
+def label_latent_axis(axis: Axis, index: int, span: float, ticks: int = 3) -> None:
+    axis.set_label_text(latent_name(index))
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value, span)))

@@ -1,0 +1,93 @@
+"""What figures are drawn from. Each part is loaded when a figure first needs it."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dbench.config.spec import RunSpec
+from dbench.datasets.dataset import Dataset
+from dbench.evaluation.representations import in_batches, scored_rows
+from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
+from dbench.metrics.columns import Floats
+from dbench.metrics.contract import NotApplicable
+from dbench.models.contract import Model
+from dbench.networks.pixels import to_unit_range
+from dbench.results.record import Record
+from dbench.results.store import RunFolder
+
+_ROWS = 5000
+_TAIL = 0.005
+
+
+class Encoded:
+    """A model with its codes for some images of a dataset. Decoded images are N x H x W x C in [0, 1]."""
+
+    def __init__(self, model: Model, dataset: Dataset, split: str = "test") -> None:
+        self.model, self.dataset = model.eval(), dataset
+        self.rows = scored_rows(dataset, _ROWS, split)
+        tensors = itertools.chain(model.parameters(), model.buffers())
+        self._device = next(tensors, torch.empty(0)).device
+
+    @cached_property
+    def codes(self) -> Floats:
+        return np.concatenate([self.encode(self.dataset.images(rows)) for rows in in_batches(self.rows)])
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """L x 2: the central 99% of each latent, so that one stray code cannot stretch a figure."""
+        return np.quantile(self.codes, [_TAIL, 1 - _TAIL], axis=0).T
+
+    @property
+    def factors(self) -> Floats:
+        return np.asarray(self.dataset.factors[self.rows], dtype=np.float64)
+
+    def require_factors(self) -> None:
+        if not np.ptp(self.factors, axis=0).any():
+            raise NotApplicable("the dataset has no factors")
+
+    def require_decoder(self) -> None:
+        if not self.model.can_decode:
+            raise NotApplicable("the model has no decoder")
+
+    def encode(self, pixels: np.ndarray) -> Floats:
+        return self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
+
+    def decode(self, codes: Floats) -> Floats:
+        self.require_decoder()
+        return self.render(self.model.decode, codes).clip(0, 1)
+
+    def render(self, method: Callable[[Tensor], Tensor], codes: Floats) -> Floats:
+        """What a method of the model makes of `codes`, unclipped, with channels last."""
+        batches = torch.tensor(codes, dtype=torch.float32).split(64)
+        return np.moveaxis(np.concatenate([self._call(method, batch) for batch in batches]), -3, -1)
+
+    @torch.no_grad()
+    def _call(self, method: Callable[[Tensor], Tensor], inputs: Tensor) -> Floats:
+        outputs = method(inputs.to(self._device)).cpu().double().numpy()
+        if not np.isfinite(outputs).all():
+            raise NotApplicable("the model gives NaN or infinity")
+        return outputs
+
+
+@dataclass
+class TrainedRun:
+    folder: RunFolder
+    record: Record
+    source: str | Path | None = None  # the user's own data, if the run was given it by path
+
+    @cached_property
+    def encoded(self) -> Encoded:
+        if self.record["status"] != "ok":
+            raise NotApplicable("the run failed")
+        if not self.folder.weights.exists():
+            raise NotApplicable(f"the run has no {self.folder.weights.name}")
+        spec = RunSpec.from_record(self.record)
+        require_same_code(spec)
+        dataset = dataset_of(spec, self.source)
+        return Encoded(load_weights(spec, self.folder, dataset)[0], dataset)
