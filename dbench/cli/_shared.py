@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dbench.execution.jobs import Options
+    from dbench.execution.plan import Row
     from dbench.execution.runner import Outcome
 
 log = logging.getLogger(__name__)
+
+SEEDS_HELP = "a count (20 is seeds 0 to 19), a range 5-9, or a list 3,7"
 
 _EXECUTION_FLAGS: dict[str, dict[str, Any]] = {
     "device": {"help": "auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps"},
@@ -44,6 +48,37 @@ def add_execution_flags(parser: argparse.ArgumentParser, training: bool = True) 
     group = parser.add_argument_group("execution")
     for name, flag in (_EXECUTION_FLAGS | (_TRAINING_FLAGS if training else {})).items():
         group.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **flag)
+
+
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
+    """What `run` and `sweep` have in common."""
+    parser.add_argument("--steps", type=int, metavar="N", help="training steps; marks the runs as custom")
+    parser.add_argument("--metrics", metavar="NAMES", help="a,b or all or none (default: the protocol's)")
+    add_gin_flags(parser)
+    add_plugin_flag(parser)
+    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR", help="default: results")
+    parser.add_argument("--dry-run", action="store_true", help="show what is done and what remains")
+    add_execution_flags(parser)
+
+
+def training_request(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `run` and `sweep` that say what to train, under their names in Python."""
+    same = ("model", "dataset", "seeds", "protocol", "steps", "metrics")
+    renamed = {"gin_files": arguments.gin_file, "bindings": arguments.bind, "plugins": arguments.plugin}
+    return {name: getattr(arguments, name) for name in same} | renamed
+
+
+def carry_out(rows: list["Row"], options: "Options", arguments: argparse.Namespace, settings: bool) -> int:
+    """Train `rows`, or describe them, with their `settings` or without. Returns the exit status."""
+    from dbench.execution.describe import describe_plan
+    from dbench.execution.plan import plan_jobs
+    from dbench.execution.runner import execute
+
+    jobs = plan_jobs(rows, arguments.out.expanduser(), arguments.dry_run)
+    if arguments.dry_run:
+        print(describe_plan(rows, jobs, options, settings))
+        return 0
+    return report(execute(jobs, options), [job.folder.path.parent for job in jobs])
 
 
 def execution_options(arguments: argparse.Namespace) -> dict[str, Any]:

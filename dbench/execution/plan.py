@@ -86,6 +86,18 @@ def resolve_rows(
     return rows
 
 
+def merged(rows: Iterable[Row]) -> list[Row]:
+    """Each configuration once, with all the seeds and metrics that were asked of it."""
+    found: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        key = row.dataset_source, row.spec.configuration_id
+        if earlier := found.get(key):
+            spec = replace(earlier.spec, metrics={**earlier.spec.metrics, **row.spec.metrics})
+            row = Row(spec, row.dataset_source, tuple(sorted({*earlier.seeds, *row.seeds})))
+        found[key] = row
+    return list(found.values())
+
+
 def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job]:
     """Load the data and try out each model. A dry run downloads nothing and leaves those rows without jobs."""
     if not dry_run:

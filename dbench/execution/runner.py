@@ -1,4 +1,4 @@
-"""`dbench.run` and `dbench.evaluate`."""
+"""`dbench.run`, `dbench.sweep` and `dbench.evaluate`."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -9,11 +9,12 @@ from typing import Any
 from dbench.config.overrides import Overrides
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
+from dbench.config.study import Study, look_alike
 from dbench.errors import InputError
 from dbench.evaluation.trained import dataset_of, require_same_code
 from dbench.execution.jobs import Job, Options
 from dbench.execution.local import run_locally, worker_devices
-from dbench.execution.plan import Row, parse_seeds, plan_jobs, resolve_rows, split_names
+from dbench.execution.plan import Row, merged, parse_seeds, plan_jobs, resolve_rows, split_names
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import load_plugin
 from dbench.results.record import Record
@@ -54,6 +55,33 @@ def run(
     return _logged(execute(plan_jobs(rows, Path(out).expanduser()), execution))
 
 
+def sweep(
+    study: str | Path,
+    *,
+    model: str | Sequence[str] | None = None,
+    dataset: Paths | None = None,
+    look_alikes: bool = False,
+    seeds: int | str | Iterable[int] | None = None,
+    protocol: str | None = None,
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+    out: str | Path = "results",
+    **options: Any,
+) -> list[Record]:
+    """Run a built-in study or a gin file, as `dbench sweep` does.
+
+    `model` and `dataset` narrow it; `seeds` and `protocol` replace its own. The rest is as for `run`.
+    """
+    execution = checked_options(**options)
+    rows = study_rows(
+        study, model, dataset, look_alikes, seeds, protocol, steps, metrics, gin_files, bindings, plugins
+    )
+    return _logged(execute(plan_jobs(rows, Path(out).expanduser()), execution))
+
+
 def evaluate(
     results: Paths,
     metrics: str | Sequence[str],
@@ -84,21 +112,45 @@ def request_rows(
     bindings: str | Iterable[str],
     plugins: Paths,
 ) -> list[Row]:
-    for plugin in _as_list(plugins):
-        load_plugin(plugin)
-    if steps is not None and steps < 1:
-        raise InputError(f"--steps must be at least 1, not {steps}.")
-    budget = [] if steps is None else [f"training.steps={steps}"]
-    overrides = Overrides(_as_list(gin_files), [*_as_list(bindings), *budget])
+    _load_plugins(plugins)
+    overrides = Overrides(_as_list(gin_files), _with_steps(bindings, steps))
     models, datasets = split_names(model, "model"), split_names(dataset, "dataset")
     return resolve_rows(models, datasets, protocol, parse_seeds(seeds), overrides, metrics)
+
+
+def study_rows(
+    name: str | Path,
+    model: str | Sequence[str] | None = None,
+    dataset: Paths | None = None,
+    look_alikes: bool = False,
+    seeds: int | str | Iterable[int] | None = None,
+    protocol: str | None = None,
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+) -> list[Row]:
+    _load_plugins(plugins)
+    study = Study(name, _as_list(gin_files), _with_steps(bindings, steps))
+    if look_alikes:
+        study.use_look_alikes()
+    if model is not None:
+        study.narrow("models", split_names(model, "model"))
+    if dataset is not None:
+        wanted = split_names(dataset, "dataset")
+        study.narrow("datasets", list(map(look_alike, wanted)) if look_alikes else wanted)
+    if seeds is not None:
+        study.set_for_all_parts(seeds=parse_seeds(seeds))
+    if protocol is not None:
+        study.set_for_all_parts(protocol=protocol)
+    return merged(Row(spec, source, parse_seeds(listed)) for spec, source, listed in study.rows(metrics))
 
 
 def scoring_jobs(
     results: Paths, metrics: str | Sequence[str], dataset: str | Path | None, plugins: Paths
 ) -> list[Job]:
-    for plugin in _as_list(plugins):
-        load_plugin(plugin)
+    _load_plugins(plugins)
     names, jobs, checked = select_metrics(metrics), [], set()
     for folder in find_runs(_as_list(results)):
         spec = RunSpec.from_record(folder.read() or {})
@@ -150,6 +202,17 @@ def _logged(outcome: Outcome) -> list[Record]:
     for problem in outcome.problems:
         log.error("%s", problem)
     return outcome.records
+
+
+def _load_plugins(plugins: Paths) -> None:
+    for plugin in _as_list(plugins):
+        load_plugin(plugin)
+
+
+def _with_steps(bindings: str | Iterable[str], steps: int | None) -> list[str]:
+    if steps is not None and steps < 1:
+        raise InputError(f"--steps must be at least 1, not {steps}.")
+    return _as_list(bindings) + ([] if steps is None else [f"training.steps={steps}"])
 
 
 def _as_list(items: Any) -> list[Any]:

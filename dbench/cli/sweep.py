@@ -1,0 +1,29 @@
+"""Run a study: models x datasets x settings x seeds, declared in gin.
+
+`dbench list studies` shows the built-in ones. Repeating the command runs only what remains.
+"""
+
+import argparse
+
+from dbench.cli import _shared
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY", help="a built-in study's name, or a .gin file")
+    parser.add_argument("--model", metavar="NAMES", help="only these of its models")
+    parser.add_argument("--dataset", metavar="NAMES", help="only these of its datasets")
+    parser.add_argument(
+        "--look-alikes", action="store_true", help="use NAME-rendered for each dataset that has one"
+    )
+    parser.add_argument("--seeds", help=f"in place of the study's: {_shared.SEEDS_HELP}")
+    parser.add_argument("--protocol", help="in place of the study's; see `dbench list protocols`")
+    _shared.add_training_flags(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from dbench.execution import runner
+
+    options = runner.checked_options(**_shared.execution_options(arguments))
+    request = _shared.training_request(arguments)
+    rows = runner.study_rows(arguments.study, look_alikes=arguments.look_alikes, **request)
+    return _shared.carry_out(rows, options, arguments, settings=False)
