@@ -1,0 +1,92 @@
+"""Tables for a terminal."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+
+from tabulate import tabulate
+
+from dbench.reporting import views
+from dbench.reporting.grid import Grid
+from dbench.reporting.tables import Table, build_tables
+from dbench.reporting.text import printable
+from dbench.results.record import Record
+
+WIDTH = 120
+_LABEL_WIDTH = 36
+_GAP = 2
+_BOLD_NOTE = "* the best mean, and any that Welch's t-test cannot tell from it (5% level; needs two seeds)"
+
+SELECTIONS: dict[str, Callable[[Table], Grid | None]] = {
+    "all": lambda table: views.all_seeds(table, brief=True),
+    "best": views.best_of_n,
+    "udr": views.chosen_by_udr,
+}
+_NOTHING = {
+    "best": "No score has a direction to choose by.",
+    "udr": "No UDR is stored for these seeds. `dbench submit` computes it.",
+}
+
+
+def format_records(records: Iterable[Record]) -> str:
+    """One table of mean ± SE for each dataset and protocol among `records`."""
+    return format_tables(build_tables({record["id"]: record for record in records}.values()))
+
+
+def format_tables(tables: Sequence[Table], selection: str = "all") -> str:
+    blocks = []
+    for table in tables:
+        grid = SELECTIONS[selection](table)
+        title = f"{table.title}: {grid.title[0].lower()}{grid.title[1:]}" if grid else table.title
+        heading = _wrapped([title + (", mean ± SE" if selection == "all" else ""), *views.cautions(table)])
+        blocks.append(f"{heading}\n\n{format_grid(grid) if grid else _NOTHING[selection]}")
+    return "\n\n\n".join(blocks)
+
+
+def format_grid(grid: Grid) -> str:
+    """Columns that do not fit the width go on in a further block, under the same labels."""
+    cells = [
+        [printable(cell.text) + ("*" if cell.bold else "") for cell in line]
+        for line in [*grid.lines, *grid.references]
+    ]
+    for line in cells:
+        line[0] = textwrap.fill(line[0], _LABEL_WIDTH, subsequent_indent=" ", break_on_hyphens=False)
+    headings = [_two_lines(printable(heading)) for heading in grid.headings]
+    widths = [
+        max(_width(heading) + _GAP, *(_width(line[index]) for line in cells)) + _GAP
+        for index, heading in enumerate(headings)
+    ]
+    blocks = [
+        tabulate(
+            [[line[i] for i in block] for line in cells], [headings[i] for i in block], disable_numparse=True
+        )
+        for block in _blocks(widths)
+    ]
+    notes = [*([_BOLD_NOTE] if grid.has_bold else []), *grid.notes]
+    return "\n\n".join([*blocks, *([_wrapped(notes)] if notes else [])])
+
+
+def _blocks(widths: Sequence[int]) -> list[list[int]]:
+    """As few blocks as fit the width, filled evenly."""
+
+    def filled(room: int) -> list[list[int]]:
+        blocks = [[0]]
+        for index in range(1, len(widths)):
+            if len(blocks[-1]) > 1 and sum(widths[i] for i in blocks[-1]) + widths[index] > room:
+                blocks.append([0])
+            blocks[-1].append(index)
+        return blocks
+
+    fewest = len(filled(WIDTH + _GAP))
+    return next(blocks for room in range(WIDTH + _GAP + 1) if len(blocks := filled(room)) == fewest)
+
+
+def _two_lines(heading: str) -> str:
+    return "/\n".join(heading.rsplit("/", 1)) if len(heading) > 16 else heading
+
+
+def _width(text: str) -> int:
+    return max(map(len, text.split("\n")))
+
+
+def _wrapped(paragraphs: Sequence[str]) -> str:
+    return "\n".join(textwrap.fill(printable(one), WIDTH, subsequent_indent="  ") for one in paragraphs)

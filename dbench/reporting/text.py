@@ -1,0 +1,70 @@
+"""Numbers and other people's words as plain text. Each format adds its own escaping."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from dbench.reporting.statistics import Summary
+
+ABSENT = "–"
+_LONGEST_NAME = 40
+
+
+def printable(text: str) -> str:
+    """One line, with no character that steers a terminal, reorders text or cannot be encoded."""
+    if text.isprintable():
+        return text
+    return "".join(
+        c if c.isprintable() else " " if c.isspace() else "\N{REPLACEMENT CHARACTER}" for c in text
+    )
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def file_name_part(text: str) -> str:
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:_LONGEST_NAME].strip("-") or "unnamed"
+
+
+def format_number(value: float, sign: str = "") -> str:
+    return format(value, sign + _number_format(value, None))
+
+
+def format_mean(mean: float, se: float | None, sign: str = "") -> str:
+    form = _number_format(mean, se)
+    return format(mean, sign + form) + ("" if se is None else f" ± {se:{form}}")
+
+
+def format_summary(summary: Summary, seeds: int) -> str:
+    """`mean ± SE`, with its own n if only some of the row's `seeds` have the score."""
+    return format_mean(summary.mean, summary.se) + ("" if summary.n == seeds else f" (n={summary.n})")
+
+
+def _number_format(value: float, se: float | None) -> str:
+    """Two significant digits of the value at least, and up to two more places to reach the first of its SE."""
+    size = abs(value) or se or 1
+    if not 1e-6 <= size < 1e6:
+        return ".1e"
+    places = max(3 if size < 10 else 1, 1 - math.floor(math.log10(size)))
+    if se:
+        places = max(places, min(places + 2, -math.floor(math.log10(se))))
+    return f".{places}f"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.3g} h"
+
+
+def format_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+
+def format_seeds(seeds: Iterable[int]) -> str:
+    ordered = sorted(seeds)
+    if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
+        return f"{ordered[0]} to {ordered[-1]}"
+    return ", ".join(map(str, ordered))

@@ -1,0 +1,144 @@
+"""The ways to show one table: all seeds, the best seed by the labels, and the seed that UDR picks."""
+
+from collections.abc import Sequence
+
+from dbench.reporting.grid import Cell, Grid
+from dbench.reporting.references import REFERENCE_LABELS, reference_scores
+from dbench.reporting.rows import Row
+from dbench.reporting.tables import Column, Table
+from dbench.reporting.text import format_duration, format_number, format_summary, shortened
+
+SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
+_FAILURES_SHOWN = 3
+
+
+def cautions(table: Table) -> list[str]:
+    """What a reader must know before looking at any number of the table."""
+    found = [SMOKE_WARNING] if table.smoke else []
+    if table.custom:
+        found.append(f"Custom settings: not comparable with runs of the {table.protocol} protocol.")
+    if table.differences:
+        found.append(
+            "Other records claim the same dataset and protocol but differ in "
+            f"{', '.join(table.differences)}. They are not comparable with these and have their own table."
+        )
+    return found
+
+
+def all_seeds(table: Table, brief: bool = False) -> Grid:
+    """Mean ± SE of the headline scores. `brief` leaves out the tuning column if no row states it."""
+    columns = table.headline_columns
+    tuning = not brief or any(row.card for row in table.rows)
+    costs = ["training", "settings tried"] if tuning else ["training"]
+    lines = [
+        [*line, *_costs(row)[: len(costs)]]
+        for line, row in zip(_means(table, columns), table.rows, strict=True)
+    ]
+    references = [[*line, *[Cell("")] * len(costs)] for line in _references(table, columns)]
+    hardware = sorted({shortened(name, 60) for row in table.rows for name in row.hardware})
+    notes = _failures(table)
+    if not brief:
+        notes.append("Mean ± standard error over all n seeds, with no selection.")
+        if hardware:
+            caveat = " Times from different hardware are not comparable." if len(hardware) > 1 else ""
+            notes.append(f"Training is the mean time of one seed, on {'; '.join(hardware)}.{caveat}")
+    return Grid("All seeds", [*_headings(columns), *costs], lines, references, notes)
+
+
+def further_scores(table: Table) -> Grid | None:
+    headline = table.headline_columns
+    if not (columns := [column for column in table.columns if column not in headline]):
+        return None
+    return Grid(
+        "Further scores, all seeds", _headings(columns), _means(table, columns), _references(table, columns)
+    )
+
+
+def best_of_n(table: Table) -> Grid | None:
+    columns = [column for column in table.headline_columns if column.higher_is_better is not None]
+    if not columns:
+        return None
+    lines = []
+    for row in table.rows:
+        cells = []
+        for column in columns:
+            best, n = row.best(column.score, column.higher_is_better), len(row.values.get(column.score, ()))
+            cells.append(_number(best, "" if n == len(row.ok) else f" (n={n})"))
+        lines.append([*_lead(row), *cells])
+    note = (
+        "Each cell is the best of n seeds on that score, so a line can mix seeds. Choosing by a score uses the "
+        "labels, and the best of more seeds is better by chance alone."
+    )
+    return Grid("Best of n seeds (uses the labels)", _headings(columns), lines, notes=[note])
+
+
+def chosen_by_udr(table: Table) -> Grid | None:
+    if not any(row.udr for row in table.rows):
+        return None
+    columns, lines = table.headline_columns, []
+    for row in table.rows:
+        if record := row.udr_choice:
+            cells = [Cell(str(record["seed"]), record["seed"]), _number(row.udr[record["id"]])]
+            cells += [_number(record["scores"].get(column.score)) for column in columns]
+        else:
+            cells = [Cell()] * (len(columns) + 2)
+        lines.append([*_lead(row), *cells])
+    note = (
+        "The scores of the seed whose codes agree most with those of its fellow seeds (UDR, Duan et al., 2020). "
+        "Among several settings of one model, the highest UDR is the label-free choice."
+    )
+    headings = ["model", "n", "seed", "UDR", *(column.heading for column in columns)]
+    return Grid("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
+
+
+def _headings(columns: Sequence[Column]) -> list[str]:
+    return ["model", "n", *(column.heading for column in columns)]
+
+
+def _lead(row: Row) -> list[Cell]:
+    return [Cell(row.label), Cell(row.count, len(row.ok))]
+
+
+def _number(value: float | None, suffix: str = "") -> Cell:
+    return Cell() if value is None else Cell(format_number(value) + suffix, value)
+
+
+def _means(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:
+    def cell(index: int, row: Row, score: str) -> Cell:
+        if not (summary := row.summaries.get(score)):
+            return Cell()
+        return Cell(format_summary(summary, len(row.ok)), summary.mean, index in table.leaders[score])
+
+    return [
+        [*_lead(row), *(cell(index, row, column.score) for column in columns)]
+        for index, row in enumerate(table.rows)
+    ]
+
+
+def _costs(row: Row) -> list[Cell]:
+    seconds, tried = row.training_seconds, row.card.get("settings_tried")
+    return [
+        Cell() if seconds is None else Cell(format_duration(seconds), seconds),
+        Cell("not stated") if tried is None else Cell(str(tried), tried),
+    ]
+
+
+def _references(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:
+    return [
+        [Cell(REFERENCE_LABELS[kind]), Cell(""), *(_number(scores.get(column.score)) for column in columns)]
+        for kind, scores in reference_scores(table).items()
+        if any(column.score in scores for column in columns)
+    ]
+
+
+def _failures(table: Table) -> list[str]:
+    notes = []
+    for row in table.rows:
+        if failed := row.failed:
+            causes = [
+                f"seed {one['seed']} at step {one['failure']['step']} ({shortened(one['failure']['cause'], 100)})"
+                for one in failed[:_FAILURES_SHOWN]
+            ]
+            more = f"; and {len(failed) - len(causes)} more" if len(failed) > len(causes) else ""
+            notes.append(f"Failed, and in no mean of {row.label}: {'; '.join(causes)}{more}.")
+    return notes
