@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+
+import dbench
+from dbench.evaluation.representations import scored_rows
+from tests.support import grid_dataset
+
+METRICS = "dcimig,z_min_var,mig,gf_score"
+
+
+@pytest.fixture(scope="module")
+def dataset():
+    dataset = grid_dataset((2, 3, 3), (10, 10, 8))
+    dataset.pixels[:, 0, 1] = dataset.factors * 20 + dataset.pixels[:, 0, 1] // 8
+    return dataset
+
+
+class Pixel(torch.nn.Module):
+    def forward(self, images):
+        assert not self.training
+        return images.view(len(images), 3, -1)[:, :, 1]
+
+
+def test_a_module_a_function_and_saved_codes_get_the_same_scores(dataset):
+    module = Pixel()
+    expected = dbench.score(dataset.factors, dataset.pixels[:, 0, 1].astype("float32") / 255, METRICS, seed=3)
+    assert expected["dcimig"] > 0.3
+    assert dbench.score_encoder(module, dataset, METRICS, 3) == expected
+    assert module.training
+    assert dbench.score_encoder(module.forward, dataset, METRICS, 3, batch_size=7) == expected
+    assert dbench.score_encoder(lambda images: images[:, 0, 1], dataset, METRICS, 3) == expected
+
+
+def test_a_named_dataset():
+    def centre(images):
+        mass = images[..., 0] / images.sum((1, 2))[:, :, None]
+        return np.stack([mass.sum(1) @ np.arange(84), mass.sum(2) @ np.arange(84)], axis=1)
+
+    assert dbench.score_encoder(centre, "xy", "lms_pearson", inputs="uint8") == {
+        "lms_pearson": pytest.approx(100)
+    }
+
+
+@pytest.mark.parametrize(
+    "encoder", [lambda images: (images, images), lambda images: images, lambda _: np.ones((2, 2))]
+)
+def test_an_output_that_is_no_table_of_codes(dataset, encoder):
+    with pytest.raises(dbench.InputError, match="images x latents"):
+        dbench.score_encoder(encoder, dataset)
+
+
+def test_scored_rows_are_the_test_split_if_there_is_one():
+    assert scored_rows(grid_dataset(), 1000).tolist() == list(range(144))
+    split = grid_dataset(splits={"train": np.arange(100), "test": np.arange(100, 144)})
+    assert len(set(scored_rows(split, 20))) == 20
+    assert scored_rows(split, 20).min() >= 100
