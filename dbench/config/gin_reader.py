@@ -91,7 +91,9 @@ def _statements(text: str, place: Any) -> list[Any]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about backslashes in Windows paths
-            parser = config_parser.ConfigParser(text + "\n", _Delegate())
+            parser = config_parser.ConfigParser(
+                text.replace("\xa0", " ") + "\n", _Delegate()
+            )  # as pasted from a web page
             statements.extend(parser)
     except tokenize.TokenError as error:
         done = statements[-1].location.line_num if statements else 0
