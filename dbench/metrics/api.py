@@ -1,7 +1,6 @@
 """Scoring from Python: arrays, lists or tensors in, numbers out."""
 
 import logging
-import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,12 @@ from dbench.metrics.columns import relabel
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import MetricSettings, Report, score_representation, select_metrics
-from dbench.metrics.validation import check_size
+from dbench.metrics.validation import as_table, check_size
 from dbench.registry import METRICS
 
 logger = logging.getLogger(__name__)
+
+_TEXT_KINDS = "OUST"  # NumPy types that may hold names
 
 
 def score(
@@ -112,39 +113,57 @@ def _factor_table(factors: Any) -> tuple[Any, tuple[str, ...]]:
         return None, ()
     if isinstance(factors, Mapping) or hasattr(factors, "columns"):  # the latter is a data frame
         names = list(getattr(factors, "columns", factors))
-        columns = [_numbered(to_numpy("factors", factors[name]), repr(name)) for name in names]
+        columns = [_numbered(_as_array(factors[name]), repr(name)) for name in names]
         if len({len(column) for column in columns}) > 1:
             raise InputError("The factors differ in length. Give each one value per sample.")
         return (np.column_stack(columns) if columns else None), tuple(map(str, names))
-    factors = to_numpy("factors", factors)
-    table = np.array(factors, dtype=object) if isinstance(factors, list | tuple) else np.asanyarray(factors)
-    if table.dtype.kind not in "OUST" or table.ndim not in (1, 2) or not table.size:
-        return factors, ()
-    check_size("factors", table.shape)
+    table = _as_array(factors)
+    if table.dtype.kind not in _TEXT_KINDS or table.ndim not in (1, 2):
+        return table, ()
+    if not table.size:
+        return np.empty(table.shape), ()
     if isinstance(table.flat[0], list | tuple | np.ndarray):
         raise InputError("The rows of factors differ in length. Give one value per factor in each.")
-    columns = table.reshape(len(table), -1).T
-    return np.column_stack(
-        [_numbered(column, f"in column {index}") for index, column in enumerate(columns)]
-    ), ()
+    lines = enumerate(table.reshape(len(table), -1).T)
+    return np.column_stack([_numbered(column, f"in column {index}") for index, column in lines]), ()
 
 
-def _numbered(values: Any, which: str) -> Any:
+def _as_array(factors: Any) -> Any:
+    factors = to_numpy("factors", factors)
+    # As objects, or NumPy would turn the numbers beside a name into text.
+    array = np.array(factors, dtype=object) if isinstance(factors, list | tuple) else np.asanyarray(factors)
+    check_size("factors", array.shape)
+    return array
+
+
+def _numbered(column: Any, which: str) -> Any:
     """One factor's column as numbers. Named categories are numbered in alphabetical order."""
-    column = np.array(values, dtype=object) if isinstance(values, list | tuple) else np.asarray(values)
     if column.ndim != 1:
         raise InputError(f"The factor {which} has shape {column.shape}. Give one value per sample.")
-    if column.dtype.kind not in "OUST":
-        return column
+    if column.dtype.kind not in _TEXT_KINDS:
+        return as_table(f"The factor {which}", column)[:, 0]
     items = column.tolist()
+    numbers = [_as_number(item) for item in items]
+    if None not in numbers:
+        return np.array(numbers)
     is_text = all(isinstance(item, str | bytes) and item.strip() for item in items)
-    if is_text or all(isinstance(item, numbers.Real | np.bool_) for item in items):
-        try:
-            # Numbers as text too, as np.array makes them beside names: "10" must not sort before "2".
-            return np.array([float(item) for item in items])
-        except ValueError:
-            return relabel(np.array(items))
-    raise InputError(
-        f"The factor {which} has missing values, or mixes names with numbers. Give every sample a number, "
-        "or every sample a name."
-    )
+    if not is_text or numbers.count(None) < len(items):
+        raise InputError(
+            f"The factor {which} has missing values, or mixes names with numbers. Give every sample a "
+            "number, or every sample a name."
+        )
+    labels = relabel(np.array(items))
+    if labels.max() >= 2:
+        logger.warning(
+            "The categories of the factor %s are numbered alphabetically, which matters to the metrics that "
+            "regress on factors or bin them. Give numbers to choose another order.",
+            which,
+        )
+    return labels
+
+
+def _as_number(item: Any) -> float | None:
+    try:
+        return float(item)  # text too, so that "10" does not sort before "2"
+    except (TypeError, ValueError):
+        return None

@@ -35,6 +35,11 @@ def is_whole(column: Floats) -> bool:
     return bool(np.all(column == np.round(column)))
 
 
+def is_grid(column: Floats) -> bool:
+    """Whether it has at most 256 values, which occur five times or more on average."""
+    return len(np.unique(column)) <= min(256, len(column) / 5)
+
+
 def cut_into_bins(column: Floats, bins: int) -> Indices:
     """min(floor(bins (x - min) / (max - min)), bins - 1). Whole numbers are binned exactly."""
     span = np.ptp(column)

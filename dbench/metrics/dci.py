@@ -61,9 +61,10 @@ def dci_lasso(
     """DCI from the weights of a cross-validated lasso, as in Ubisoft's metrics."""
 
     def choose(codes: Floats, factor: Floats) -> Any:
-        search = fit_quietly(LassoCV(alphas=_LASSO_PENALTIES, cv=10), codes, factor)
+        # The solver is deterministic, but without a random_state it advances the global generator.
+        search = fit_quietly(LassoCV(alphas=_LASSO_PENALTIES, cv=10, random_state=0), codes, factor)
         errors = search.mse_path_.mean(axis=1)
-        return Lasso(alpha=search.alphas_[errors == errors.min()].min())
+        return Lasso(alpha=search.alphas_[errors == errors.min()].min(), random_state=0)
 
     return _by_regression(representation.sample(max_rows), choose)
 

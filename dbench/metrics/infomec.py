@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import digamma
 
-from dbench.metrics.columns import Floats, Indices, above_chance, divide, entropy, relabel
+from dbench.metrics.columns import Floats, Indices, above_chance, divide, entropy, is_grid, relabel
 from dbench.metrics.contract import NotApplicable, Score, register_metric
 from dbench.metrics.fitting import MAX_CLASSES, class_labels, fit_logistic
 from dbench.metrics.information import Entropies
@@ -19,7 +19,7 @@ def infom(
     representation: Representation,
     rng: np.random.Generator,
     *,
-    quantised: bool = False,
+    quantised: bool | None = None,
     neighbours: PositiveInt = 10,
 ) -> Score:
     """InfoM: whether each active code informs on one factor only.
@@ -37,7 +37,7 @@ def infoc(
     representation: Representation,
     rng: np.random.Generator,
     *,
-    quantised: bool = False,
+    quantised: bool | None = None,
     neighbours: PositiveInt = 10,
 ) -> Score:
     """InfoC: whether each factor is held by one active code only.
@@ -59,7 +59,8 @@ def infoe(
 ) -> Score:
     """InfoE: the share of each factor's information that a linear classifier recovers.
 
-    mean_k 1 - log loss / log(values of k), for unpenalised, class-balanced logistic regression on its own rows.
+    mean_k 1 - log loss / log(values of k), for unpenalised, class-balanced logistic regression, measured
+    on the rows that it was fitted to.
     """
     sample = representation.sample(max_rows)
     features = sample.standard_codes
@@ -112,10 +113,13 @@ def _levels(representation: Representation) -> Indices:
 
 
 def _normalised_information(
-    representation: Representation, rng: np.random.Generator, quantised: bool, neighbours: int
+    representation: Representation, rng: np.random.Generator, quantised: bool | None, neighbours: int
 ) -> tuple[Floats, Indices]:
     """The matrix m, and the active codes: those that hold over 5% of some factor's entropy."""
     factors = np.stack([relabel(factor) for factor in representation.factors.T])
+    if quantised is None:
+        # The neighbour estimator is biased by ties: exact codes for a 6 x 10 x 16 grid would score 0.85.
+        quantised = all(map(is_grid, representation.codes.T[representation.live]))
     if quantised:
         information = Entropies.count(factors, _levels(representation)).mutual
     else:

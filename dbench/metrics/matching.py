@@ -1,11 +1,12 @@
 """Latent matching scores, from 0 to 100 (Lachapelle et al., 2023).
 
-Every pair of a factor block and a code block gets a score, and the best one-to-one assignment is averaged over
-the factor blocks. A factor block with no partner counts 0; spare codes go unused.
+Every pair of a factor block and a code block gets a score, and the best one-to-one assignment is averaged
+over the factor blocks. A factor block with no partner counts 0; spare codes go unused.
 """
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -49,7 +50,7 @@ def lms_tree(
 ) -> Score:
     """How well one block of codes predicts each block of factors: a tree's held-out R^2, times 100.
 
-    Without factor blocks, each factor is one. Without code blocks, the best grouping of the codes is searched.
+    Without factor blocks, each factor is one. Without code blocks, the best grouping is searched for.
     """
     sample = representation.sample(max_rows)
     fit, test = sample.fit_rows, sample.test_rows
@@ -103,23 +104,25 @@ def _assign(matrix: Floats) -> tuple[Floats, list[int | None]]:
 def _search_blocks(
     factor_blocks: Blocks, codes: Sequence[int], score_pair: Callable[[Block, Block], float]
 ) -> Blocks:
-    """The best disjoint code blocks, each as large as its factor block, or smaller if codes are too few."""
-    enough = len(codes) >= sum(map(len, factor_blocks))
-    sizes = [range(len(block) if enough else 1, len(block) + 1) for block in factor_blocks]
-    trees = sum(math.comb(len(codes), size) for size in itertools.chain(*sizes))
+    """The best disjoint code blocks with the sizes of the factor blocks, or smaller if codes are too few."""
+    wanted = Counter(map(len, factor_blocks))
+    if len(codes) < sum(wanted.elements()):
+        wanted = Counter(dict.fromkeys(range(1, max(wanted) + 1), len(factor_blocks)))
+    trees = len(factor_blocks) * sum(math.comb(len(codes), size) for size in wanted)
     if len(codes) > MAX_SEARCHED_CODES or trees > MAX_SEARCHED_TREES:
         raise NotApplicable(
             f"searches for code blocks among at most {MAX_SEARCHED_CODES} live codes with at most "
             f"{MAX_SEARCHED_TREES:,} trees, and here {len(codes):,} codes would take {trees:,}; "
             "declare the code blocks instead"
         )
-    # For each set of codes already given away, the best total so far and the blocks that reach it.
-    best: dict[frozenset[int], tuple[float, Blocks]] = {frozenset(): (0.0, ())}
-    for block, allowed in zip(factor_blocks, sizes, strict=True):
+    # For each choice of codes and block sizes given away so far, the best total and the blocks that reach it.
+    best: dict[tuple[frozenset[int], Block], tuple[float, Blocks]] = {(frozenset(), ()): (0.0, ())}
+    for block in factor_blocks:
         earlier = list(best.items())
-        for partner in itertools.chain(*(itertools.combinations(codes, size) for size in allowed)):
-            value = score_pair(block, partner)
-            for used, (total, chosen) in earlier:
-                if used.isdisjoint(partner) and total + value > best.get(used.union(partner), (-1,))[0]:
-                    best[used.union(partner)] = (total + value, (*chosen, partner))
+        for partner in itertools.chain(*(itertools.combinations(codes, size) for size in wanted)):
+            value, size = score_pair(block, partner), len(partner)
+            for (used, sizes), (total, chosen) in earlier:
+                if used.isdisjoint(partner) and sizes.count(size) < wanted[size]:
+                    state = used.union(partner), tuple(sorted((*sizes, size)))
+                    best[state] = max(best.get(state, (0.0, ())), (total + value, (*chosen, partner)))
     return max(best.values())[1]

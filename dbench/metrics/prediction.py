@@ -40,7 +40,7 @@ def sap(
     else:
         sample = representation.sample(max_rows)
         fit, test = sample.fit_rows, sample.test_rows
-        svm = LinearSVC(C=0.01, class_weight="balanced", dual=False)
+        svm = LinearSVC(C=0.01, class_weight="balanced", dual=False, random_state=0)
         matrix = np.zeros((sample.n_factors, sample.n_codes))
         for factor, labels in enumerate(class_labels(sample)):
             for column, code in enumerate(sample.codes.T[:, :, None]):

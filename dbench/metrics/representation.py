@@ -9,7 +9,16 @@ import numpy as np
 
 from dbench.errors import InputError
 from dbench.metrics import validation
-from dbench.metrics.columns import Floats, Indices, cut_into_bins, is_whole, relabel, standardise, unit_scale
+from dbench.metrics.columns import (
+    Floats,
+    Indices,
+    cut_into_bins,
+    is_grid,
+    is_whole,
+    relabel,
+    standardise,
+    unit_scale,
+)
 from dbench.metrics.validation import Blocks
 from dbench.settings import Bound
 
@@ -22,8 +31,6 @@ Shared = TypeVar("Shared")
 
 LIVE_RATIO = 1e-6
 FEW_ROWS = 300
-_GRID_MAX_VALUES = 256
-_GRID_MIN_REPEATS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +162,7 @@ class Representation:
             continuous = tuple(
                 name
                 for name, factor in zip(names, factors.T, strict=True)
-                if _is_continuous(factor, counts[name])
+                if not (is_whole(factor) or is_grid(factor))
             )
         else:
             continuous = validation.checked_subset("continuous_factors", self.continuous_factors, names)
@@ -184,7 +191,7 @@ class Representation:
         order = np.lexsort(self.factors.T) if self.n_factors else np.arange(len(self))
         if (np.diff(self.factors[order], axis=0) == 0).all(axis=1).any():
             # Rows with equal factors go by their codes' ranks, which neither scale nor column order affects.
-            ranks = sum(relabel(code) for code in self.codes.T)
+            ranks = sum(map(relabel, self.codes.T), np.zeros(len(self), dtype=np.intp))
             order = np.lexsort([*self.codes.T, ranks, *self.factors.T])
         return np.random.default_rng(0).permutation(order)
 
@@ -194,12 +201,6 @@ class Representation:
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, _read_only(value))
-
-
-def _is_continuous(factor: Floats, values: int) -> bool:
-    """Whole numbers are discrete, and so is a grid of fractions whose values recur."""
-    is_grid = values <= min(_GRID_MAX_VALUES, len(factor) / _GRID_MIN_REPEATS)
-    return not (is_grid or is_whole(factor))
 
 
 def _read_only(value: Shared) -> Shared:

@@ -26,7 +26,7 @@ def search_forest(codes: Floats, factor: Floats, search: Search, seed: int) -> t
     """
     estimate = _out_of_bag_errors if search == "out_of_bag" else _ten_fold_errors
     narrow = codes.astype(np.float32)  # as scikit-learn compares them with thresholds
-    errors = {}
+    errors: dict[tuple[int, int], float] = {}
     for count in {max(1, int(share * codes.shape[1])) for share in _CODE_SHARES}:
         by_depth = estimate(forest(_DEPTHS[-1], count, seed), narrow, factor)
         errors |= {(depth, count): error for depth, error in zip(_DEPTHS, by_depth, strict=True)}

@@ -59,10 +59,10 @@ def check_shapes(codes: Floats, factors: Floats) -> None:
     )
     transpose = "Give one row per sample: transpose"
     if len(factors) != rows:
-        if n_codes == len(factors):
-            raise InputError(f"{shapes}. {transpose} codes.")
         if n_factors in (rows, n_codes) and n_factors > len(factors):
             raise InputError(f"{shapes}. {transpose} {'factors' if n_factors == rows else 'both'}.")
+        if n_codes == len(factors):
+            raise InputError(f"{shapes}. {transpose} codes.")
         raise InputError(f"{shapes}: their numbers of rows differ. Give one row of each per sample.")
     # Wide codes are plausible when factors vouch for the number of rows.
     if rows and (n_factors or n_codes) > rows and n_codes >= MIN_ROWS:
