@@ -1,6 +1,7 @@
 """The checks that every dataset passes before use, whoever made it."""
 
 import dataclasses
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
 from dbench.errors import InputError, suggest
+
+_log = logging.getLogger(__name__)
 
 
 class _Fault(Exception):
@@ -22,7 +25,7 @@ def validated(dataset: Any, name: str) -> Dataset:
             raise _Fault(f"its function must return a dbench.Dataset, not {type(dataset).__name__}.")
         if not isinstance(dataset.fingerprint, str):
             raise _Fault("its fingerprint must be text. Leave it out to have one computed.")
-        _check_pixels(dataset.pixels)
+        _check_pixels(dataset.pixels, name)
         names = _names(dataset.factor_names, "factor_names")
         continuous = _names(dataset.continuous_factors, "continuous_factors", among=names)
         return dataclasses.replace(
@@ -39,7 +42,7 @@ def validated(dataset: Any, name: str) -> Dataset:
         raise InputError(f"The dataset {name} cannot be used: {fault}") from None
 
 
-def _check_pixels(pixels: Any) -> None:
+def _check_pixels(pixels: Any, name: str) -> None:
     if not hasattr(pixels, "shape"):
         raise _Fault(f"its pixels must be a uint8 array, not {type(pixels).__name__}. Use numpy.stack.")
     shape = tuple(pixels.shape)
@@ -48,11 +51,17 @@ def _check_pixels(pixels: Any) -> None:
         raise _Fault(f"its pixels must be images x height x width x channels, not {shape}.{remedy}")
     if shape[1] in (1, 3) and shape[3] > 4 and shape[2] > 4:
         raise _Fault(f"its pixels, {shape}, have their channels first. Pass pixels.transpose(0, 2, 3, 1).")
-    first = np.asarray(pixels[np.arange(1)])
-    if first.dtype != np.uint8:
-        raise _Fault(f"its pixels must be uint8 from 0 to 255, not {first.dtype}. Scale and convert them.")
-    if first.shape != (1, *shape[1:]):
-        raise _Fault(f"its pixels claim the shape {shape}, but a batch of one has the shape {first.shape}.")
+    # Out of order and with a repeat, as batches are: an open HDF5 array cannot do that.
+    rows = np.append(np.linspace(0, shape[0] - 1, 15).astype(np.intp), 0)
+    batch = np.asarray(pixels[rows])
+    if batch.dtype != np.uint8:
+        raise _Fault(f"its pixels must be uint8 from 0 to 255, not {batch.dtype}. Scale and convert them.")
+    if batch.shape != (len(rows), *shape[1:]):
+        raise _Fault(
+            f"its pixels claim the shape {shape}, but {len(rows)} rows have the shape {batch.shape}."
+        )
+    if batch.max() == 1:
+        _log.warning("The pixels of %s seem to be 0 or 1, which is black. Multiply them by 255.", name)
 
 
 def _names(given: Any, field: str, among: tuple[str, ...] | None = None) -> tuple[str, ...]:

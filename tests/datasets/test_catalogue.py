@@ -3,6 +3,7 @@ import hashlib
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
 
@@ -17,7 +18,7 @@ from dbench.datasets.catalogue import (
 from dbench.datasets.dataset import Dataset, grid_factors
 from dbench.errors import InputError
 from dbench.settings import PositiveInt
-from tests.datasets.official_files import noise, write_shapes3d
+from tests.datasets.official_files import noise, write_hdf5, write_shapes3d
 
 pytestmark = pytest.mark.usefixtures("own_registry", "data_home")
 
@@ -88,6 +89,19 @@ def test_a_plugin_is_identified_by_its_content():
 def test_a_faulty_plugin_is_refused(changes, message):
     with pytest.raises(InputError, match=f"dataset mine cannot be used.*{message}"):
         load_plugin(**changes)
+
+
+def test_pixels_of_0_and_1_get_a_notice(caplog):
+    load_plugin()
+    assert caplog.text == ""
+    load_plugin(pixels=GOOD.pixels % 2)
+    assert "Multiply them by 255" in caplog.text
+
+
+def test_pixels_that_cannot_give_a_shuffled_batch_are_refused_at_once(tmp_path):
+    write_hdf5(tmp_path / "own.h5", images=GOOD.pixels)
+    with h5py.File(tmp_path / "own.h5") as file, pytest.raises(InputError, match="increasing order"):
+        load_plugin(pixels=file["images"])
 
 
 def test_a_plugin_that_fails_or_returns_something_else_is_blamed():
