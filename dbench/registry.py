@@ -11,17 +11,19 @@ import importlib.metadata
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from dbench.errors import InputError, suggest
-from dbench.plugins import import_plugin, source_digest
+from dbench.plugins import identify_code, import_plugin
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,63}")
+# These already mean something in gin or on the command line.
+_RESERVED = ("all", "dataset", "evaluation", "networks", "scopes", "training")
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,13 @@ class Entry:
     name: str
     target: Callable[..., Any]
     version: int
-    source_digest: str | None  # None for built-ins, whose declared version stands for their code
-    declared: Mapping[str, Any] = field(default_factory=dict)
+    declared: Mapping[str, Any]
+    _identify: Callable[[], str] | None
+
+    @property
+    def source_digest(self) -> str | None:
+        """None for built-ins, whose declared version stands for their code."""
+        return self._identify() if self._identify else None
 
     @property
     def summary(self) -> str:
@@ -50,20 +57,32 @@ class Registry:
         """The one spelling of a name. Names ignore case and treat - and _ alike."""
         return re.sub("[-_]", self._separator, name.strip().lower())
 
-    def register(self, name: str, version: int, **declared: Any) -> Callable[[Target], Target]:
-        if not isinstance(name, str) or not _NAME.fullmatch(name.lower().replace("-", "_")):
+    def checked_name(self, name: Any) -> str:
+        """The spelling of a name that something may be given."""
+        spelt = self.spell(name) if isinstance(name, str) else ""
+        # Gin binds settings under the name, and cannot start one with a digit. Datasets bind as dataset.*.
+        if not _NAME.fullmatch(spelt.replace("-", "_")) or (self._separator == "_" and spelt[0].isdigit()):
             raise InputError(
-                f"A {self.kind} needs a name of letters, digits, _ and -, as in "
-                f'@dbench.register_{self.kind}("my_{self.kind}"); got {name!r}.'
+                f"A {self.kind} needs a name of at most 64 letters, digits, _ and -, starting with a letter, "
+                f'as in @dbench.register_{self.kind}("my_{self.kind}"); got {name!r}.'
             )
-        name = self.spell(name)
+        if spelt in _RESERVED:
+            raise InputError(f"{spelt} has a meaning of its own. Give your {self.kind} another name.")
+        return spelt
+
+    def register(self, name: str, version: int, **declared: Any) -> Callable[[Target], Target]:
+        name = self.checked_name(name)
+        if type(version) is not int or version < 1:
+            raise InputError(f"The version of {name} must be a whole number from 1, not {version!r}.")
 
         def decorator(target: Target) -> Target:
+            if not (inspect.isclass(target) or inspect.isfunction(target)):
+                raise InputError(f"{name} is {target!r}. Register a class or a function.")
             built_in = name in self._built_ins
             if built_in and target.__module__ != self._built_ins[name][0]:
                 raise InputError(f"{name} is the name of a built-in {self.kind}. Give yours another name.")
-            code = None if built_in else source_digest(target)
-            self._entries[name] = Entry(name, target, version, code, declared)
+            identify = None if built_in else identify_code(target)
+            self._entries[name] = Entry(name, target, version, declared, identify)
             return target
 
         return decorator
@@ -81,7 +100,7 @@ class Registry:
             return self._built_ins[name][1]
         if name in self._entries:
             return self._entries[name].summary
-        return f"From the installed module {self._installed[name]}."
+        return f"From the installed module {' or '.join(self._installed[name])}."
 
     def get(self, name: str) -> Entry:
         name = self.spell(name)
@@ -91,17 +110,35 @@ class Registry:
             if name in self._built_ins:
                 importlib.import_module(self._built_ins[name][0])
             else:
-                import_plugin(self._installed[name])
-        if name not in self._entries:
-            raise InputError(
-                f"The installed module {self._installed[name]} offers the {self.kind} {name!r} but does not "
-                f'register it. Add @dbench.register_{self.kind}("{name}") there.'
-            )
+                self._import_installed(name)
         return self._entries[name]
 
     def is_installed(self, name: str) -> bool:
-        """Whether a fresh process finds this name with no plugin file."""
-        return name in self._built_ins or name in self._installed
+        """Whether a fresh process finds the same thing under this name with no plugin file."""
+        if name in self._built_ins or name not in self._entries:
+            return name in self
+        package = str(self._entries[name].target.__module__).partition(".")[0]
+        return [module.partition(".")[0] for module in self._installed.get(name, ())] == [package]
+
+    def _import_installed(self, name: str) -> None:
+        module, *rivals = self._installed[name]
+        if rivals:
+            raise InputError(
+                f"The installed modules {module} and {rivals[0]} both offer the {self.kind} {name!r}. "
+                "Uninstall one of them."
+            )
+        before = dict(self._entries)
+        try:
+            import_plugin(module)
+        except InputError:
+            self._entries = before  # what a module registered before it crashed may be incomplete
+            raise
+        self._entries |= before  # a plugin file that took over another of the module's names keeps it
+        if name not in self._entries:
+            raise InputError(
+                f"The installed module {module} offers the {self.kind} {name!r} but does not "
+                f'register it. Add @dbench.register_{self.kind}("{name}") there.'
+            )
 
     @functools.cached_property
     def _built_ins(self) -> dict[str, tuple[str, str]]:
@@ -123,10 +160,12 @@ class Registry:
         return found
 
     @functools.cached_property
-    def _installed(self) -> dict[str, str]:
-        """name -> module, from entry point groups such as dbench.models"""
-        points = importlib.metadata.entry_points(group=f"dbench.{self._folder}")
-        return {self.spell(point.name): point.module for point in points}
+    def _installed(self) -> dict[str, list[str]]:
+        """name -> the modules that offer it, from entry point groups such as dbench.models"""
+        offers: dict[str, set[str]] = {}
+        for point in importlib.metadata.entry_points(group=f"dbench.{self._folder}"):
+            offers.setdefault(self.spell(point.name), set()).add(point.value.partition(":")[0].strip())
+        return {name: sorted(modules) for name, modules in offers.items()}
 
 
 def _first_line(docstring: str | None) -> str:

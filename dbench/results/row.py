@@ -4,12 +4,16 @@ It lies beside the row's seed folders. Its sections "udr", "references" and "car
 """
 
 import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
-from dbench.results.record import _check_shape, _finite
+from dbench.results.record import Record, _check_shape, _finite, read_record
+from dbench.results.store import RunFolder
 
 ROW_NAME = "row.json"
 TRAVERSAL_NAME = "traversal.png"
@@ -74,3 +78,36 @@ def _check_content(row: Row) -> None:
     tried = row.get("card", {}).get("settings_tried")
     if tried is not None and tried < 1:
         raise ValueError("card.settings_tried is below 1")
+
+
+@dataclass(frozen=True)
+class RowRuns:
+    """The finished seeds of one configuration, in order."""
+
+    runs: list[tuple[RunFolder, Record]]
+
+    @property
+    def spec(self) -> RunSpec:
+        return RunSpec.from_record(self.runs[0][1])
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those that hold its seed folders. There are several when the seeds were split among machines."""
+        return list(dict.fromkeys(folder.path.resolve().parent for folder, _ in self.runs))
+
+    @property
+    def succeeded(self) -> list[tuple[RunFolder, Record]]:
+        return [(folder, record) for folder, record in self.runs if record["status"] == "ok"]
+
+
+def group_rows(folders: Iterable[RunFolder]) -> list[RowRuns]:
+    rows: dict[str, dict[int, tuple[RunFolder, Record]]] = {}
+    for folder in folders:
+        record = read_record(folder.record)
+        seeds = rows.setdefault(RunSpec.from_record(record).configuration_id, {})
+        if record["seed"] in seeds:
+            raise InputError(
+                f"{seeds[record['seed']][0].path} and {folder.path} hold the same run. Leave one of them out."
+            )
+        seeds[record["seed"]] = folder, record
+    return [RowRuns([seeds[seed] for seed in sorted(seeds)]) for seeds in rows.values()]

@@ -1,0 +1,91 @@
+"""Finding out, with no GPU, whether a model would run on one without stalling it.
+
+The model goes to PyTorch's meta device, whose tensors have shapes but no values, and every operation is watched.
+"""
+
+import copy
+import dataclasses
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from dbench.contributing.trial import Fault, Trial
+from dbench.networks.dispatch import stock_layers
+from dbench.training.batches import read_images
+from dbench.training.building import build_model
+from dbench.training.loop import Trainer
+
+_META = torch.device("meta")
+_INDEXING = ("index", "index_put", "index_put_")
+
+
+class _Synchronises(Fault):
+    def __init__(self, operation: str) -> None:
+        super().__init__(
+            f"A step waits for the device to hand over values ({operation}). Avoid .item(), float(), .cpu(), "
+            ".tolist(), boolean masks and `if` on a tensor such as `step`: use torch.where and clamp. "
+            "Give torch.distributions validate_args=False."
+        )
+
+
+class _Watch(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, Tensor)]
+        if any(one.is_meta for one in tensors):
+            if _needs_values(func, args, kwargs or {}):
+                raise _Synchronises(name)
+            # A GPU accepts scalars, indices and the source of a copy from the CPU.
+            operands = args[:1] if name in (*_INDEXING, "copy_") else tensors
+            if any(one.is_cpu and one.ndim for one in operands):
+                raise Fault(
+                    f"{name} mixes a CPU tensor with the device's. Make new tensors with device=batch.device, "
+                    "keep constants with register_buffer(), and keep lists of layers in an nn.ModuleList."
+                )
+        result = func(*args, **(kwargs or {}))
+        if torch.Tag.nondeterministic_seeded in func.tags and isinstance(result, Tensor) and result.is_cpu:
+            raise Fault(
+                f"{name} draws random numbers on the CPU, so a run on a GPU would not resume exactly. "
+                "Pass device=batch.device, or use torch.randn_like."
+            )
+        return result
+
+
+def _needs_values(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    name = func.overloadpacket.__name__
+    if name in _INDEXING:
+        masked = any(index is not None and index.is_meta and index.dtype is torch.bool for index in args[1])
+        return masked and (name == "index" or args[2].numel() > 1)  # one value becomes a masked_fill
+    if name == "_to_copy":
+        return kwargs.get("device", _META) != _META
+    if name == "copy_":
+        return args[0].is_cpu
+    if kwargs.get("output_size") is not None:
+        return False
+    return not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}.isdisjoint(func.tags)
+
+
+def check_device_safety(trained: Trial) -> None:
+    model = build_model(trained.spec, trained.dataset)
+    trainer, batch = Trainer(model, trained.spec.seed, _META), _on_meta(trained.last_batch)
+    images = read_images(trained.dataset, trained.dataset.training_rows[:2], _META)
+    with stock_layers(), _Watch():
+        trainer.take_step(batch)
+        # Scoring may wait for the device, but must not mix it with the CPU either.
+        with torch.no_grad(), suppress(_Synchronises):
+            codes = model.eval().encode(images)
+            if model.can_decode:
+                model.decode(codes)
+
+
+def _on_meta(batch: Any) -> Any:
+    """A batch of any make: images, or a tuple, dictionary or dataclass of tensors."""
+    if dataclasses.is_dataclass(batch):
+        batch = copy.copy(batch)
+        vars(batch).update(_on_meta(vars(batch)))
+        return batch
+    return tree_map(lambda one: one.to(_META) if isinstance(one, Tensor) else one, batch)
