@@ -1,0 +1,147 @@
+"""Fetch, inspect, import or export a dataset."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+from dbench.cli import _shared
+from dbench.errors import InputError
+from dbench.inputs.options import (
+    ImageOptions,
+    TableOptions,
+    add_table_options,
+    comma_list,
+    image_size,
+    user_path,
+)
+from dbench.plugins import load_plugin
+from dbench.registry import DATASETS
+
+if TYPE_CHECKING:
+    from dbench.datasets.dataset import Dataset
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+    parsers = {}
+    for name, action in {"fetch": _fetch, "info": _info, "import": _import, "export": _export}.items():
+        parsers[name] = actions.add_parser(
+            name, help=action.__doc__, description=action.__doc__, allow_abbrev=False
+        )
+        parsers[name].set_defaults(action=action)
+        _shared.add_plugin_flag(parsers[name])
+        if name != "import":
+            parsers[name].add_argument(
+                "dataset", metavar="DATASET", help="a name, or the path of your own images"
+            )
+            _shared.add_gin_flags(parsers[name])
+    parsers["info"].add_argument("--json", action="store_true", help="print the findings as an object")
+    parsers["info"].add_argument(
+        "--contact-sheet",
+        type=user_path,
+        metavar="FILE",
+        help="default: contact-sheets/NAME.png in the data folder",
+    )
+    parsers["export"].add_argument("file", type=user_path, metavar="FILE.h5")
+    parsers["export"].add_argument("--replace", action="store_true", help="overwrite FILE if it exists")
+    _configure_import(parsers["import"])
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    for plugin in arguments.plugin:
+        load_plugin(plugin)
+    arguments.action(arguments)
+    return 0
+
+
+def _configure_import(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", type=user_path, metavar="SOURCE", help="an HDF5, npz or npy file, or a folder of images")
+    add("--name", help="default: from the name of SOURCE")
+    add("--replace", action="store_true", help="overwrite a different import of that name")
+    add("--factors", type=user_path, metavar="TABLE", help="default: those inside SOURCE")
+    add("--no-factors", action="store_true", help="import only the images")
+    add("--images-key", metavar="NAME", help="the array of images in an npz or HDF5 file")
+    add("--factors-key", metavar="NAME", help="the array of factors in an npz or HDF5 file")
+    add("--file-column", metavar="COLUMN", help="the column of file names")
+    add("--only-listed", action="store_true", help="leave out image files that have no row")
+    add("--cyclic", type=comma_list, default=(), metavar="NAMES", help="factors that wrap round, as hue does")
+    add("--channels", choices=["first", "last"], help="their axis, where the shape leaves it open")
+    add(
+        "--pixel-range",
+        type=float,
+        nargs=2,
+        metavar=("BLACK", "WHITE"),
+        help="default: judged from the values",
+    )
+    add("--resize", type=image_size, metavar="SIZE", help="64, or height and width as in 48x80")
+    add_table_options(parser)
+
+
+def _fetch(arguments: argparse.Namespace) -> None:
+    """Download, convert or render a dataset now, ahead of a run."""
+    dataset = _load(arguments)
+    print(f"{dataset.name} is ready: {_size(dataset)}.")
+
+
+def _import(arguments: argparse.Namespace) -> None:
+    """Store your own images as a dataset, to be used by name."""
+    from dbench.datasets.importing import import_dataset
+
+    options = ImageOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
+    dataset = import_dataset(arguments.source, arguments.name, *options, replace=arguments.replace)
+    factors = [
+        f"{name} (continuous)" if name in dataset.continuous_factors else name
+        for name in dataset.factor_names
+    ]
+    print(f"Imported {dataset.name}: {_size(dataset)}. Factors: {', '.join(factors) or 'none'}.")
+    print(f"Check it with `dbench data info {dataset.name}`, and use it as `--dataset {dataset.name}`.")
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    """Write a dataset as one HDF5 file, with its factors and splits."""
+    from dbench.datasets.export import export_dataset
+
+    if arguments.file.suffix.lower() not in (".h5", ".hdf5"):
+        raise InputError(f"An export is HDF5, so {arguments.file} would be misnamed. End the name with .h5.")
+    if arguments.file.exists() and not arguments.replace:
+        raise InputError(f"{arguments.file} already exists. Choose another name, or give --replace.")
+    dataset = _load(arguments)
+    export_dataset(dataset, arguments.file)
+    print(f"Wrote {arguments.file}: {_size(dataset)}.")
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    """Show what a dataset holds and write a contact sheet. Downloads nothing."""
+    from dbench.config.scoring import dataset_settings
+    from dbench.datasets.cache import data_folder
+    from dbench.datasets.catalogue import dataset_status
+    from dbench.datasets.importing import describe_import, imported_names
+    from dbench.datasets.inspection import inspect_dataset, write_contact_sheet
+    from dbench.datasets.inspection_text import format_findings
+
+    name = arguments.dataset
+    findings: dict[str, Any] = {"present": True}
+    if name in DATASETS or DATASETS.spell(name) in imported_names():
+        findings = dataset_status(name) if name in DATASETS else describe_import(name)
+    if findings["present"]:
+        dataset = _load(arguments)
+        sheet = arguments.contact_sheet or data_folder() / "contact-sheets" / f"{dataset.name}.png"
+        write_contact_sheet(dataset, sheet)
+        findings |= inspect_dataset(dataset) | {"contact_sheet": str(sheet)}
+    else:
+        dataset_settings(name, arguments.gin_file, arguments.bind)  # A misspelt setting is still refused.
+    print(json.dumps(findings, indent=1) if arguments.json else format_findings(findings))
+
+
+def _load(arguments: argparse.Namespace) -> "Dataset":
+    from dbench.config.scoring import dataset_settings
+    from dbench.datasets.catalogue import load_dataset
+
+    return load_dataset(
+        arguments.dataset, **dataset_settings(arguments.dataset, arguments.gin_file, arguments.bind)
+    )
+
+
+def _size(dataset: "Dataset") -> str:
+    return f"{len(dataset):,} images of {' x '.join(map(str, dataset.image_shape))}"

@@ -1,0 +1,156 @@
+"""Score saved codes against their factors, with no training.
+
+    dbench score FILE.npz                        arrays called codes and factors
+    dbench score --codes z.npy --factors y.csv   npy, npz, HDF5, CSV, TSV, text or xlsx
+
+Both have one row per sample. Without factors, only label-free metrics apply.
+"""
+
+import argparse
+import json
+import logging
+from typing import TYPE_CHECKING, Any
+
+from dbench.cli import _shared
+from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, user_path
+from dbench.plugins import load_plugin
+from dbench.version import __version__
+
+if TYPE_CHECKING:
+    from dbench.metrics.representation import Representation
+
+_log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", type=user_path, metavar="FILE", help="npz or HDF5 with both arrays"
+    )
+    for role in ("codes", "factors"):
+        parser.add_argument(
+            f"--{role}", type=user_path, metavar="FILE", help=f"the {role}, one row per sample"
+        )
+        parser.add_argument(
+            f"--{role}-key", metavar="NAME", help=f"the array of {role} in an npz or HDF5 file"
+        )
+    parser.add_argument("--metrics", metavar="NAMES", help="a,b or all (default: the DAE paper's six)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument("--json", action="store_true", help="print an object whose scores are name -> number")
+    parser.add_argument("--references", action="store_true", help="show what exact and random codes score")
+    parser.add_argument("--details", action="store_true", help="show matrices and per-factor values")
+    parser.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
+    _shared.add_gin_flags(parser)
+    _shared.add_plugin_flag(parser)
+    add_table_options(parser)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from dbench.config.scoring import metric_settings
+    from dbench.errors import InputError
+    from dbench.metrics.scoring import (
+        DEFAULT_METRICS,
+        describe_metric,
+        reference_scores,
+        score_representation,
+        select_metrics,
+    )
+    from dbench.registry import METRICS
+
+    for plugin in arguments.plugin:
+        load_plugin(plugin)
+    names = select_metrics(DEFAULT_METRICS if arguments.metrics is None else arguments.metrics)
+    if not names:
+        raise InputError("--metrics names no metric. See `dbench list metrics`.")
+    representation = _read_representation(arguments)
+    if arguments.metrics is None and not representation.n_factors:
+        names += [name for name in METRICS.names() if not describe_metric(name)["needs"]]
+    settings = metric_settings(names, arguments.gin_file, arguments.bind)
+    references = reference_scores(representation, settings, arguments.seed) if arguments.references else {}
+    report = score_representation(representation, settings, arguments.seed)
+    result = {
+        "scores": report.scores,
+        "skipped": report.skipped,
+        "failed": report.failed,
+        "notices": report.notices,
+        "seed": arguments.seed,
+        "samples": len(representation),
+        "codes": representation.n_codes,
+        "factor_names": representation.factor_names,
+        "continuous_factors": representation.continuous_factors,
+        "rows": report.rows,
+        "settings": report.settings,
+        "versions": {name: describe_metric(name)["version"] for name in names},
+        "dbench_version": __version__,
+        **({"references": references} if arguments.references else {}),
+        **({"details": report.details} if arguments.details else {}),
+    }
+    for notice in report.notices:
+        _log.warning("%s", notice)
+    for name, reason in report.skipped.items():
+        _log.warning("%s is skipped: it %s.", name, reason)
+    for name, cause in report.failed.items():
+        _log.error("%s failed: %s", name, cause)
+    print(json.dumps(result, indent=1, allow_nan=False) if arguments.json else _as_text(result))
+    return 1 if report.failed else 0
+
+
+def _read_representation(arguments: argparse.Namespace) -> "Representation":
+    from dbench.inputs.scoring_files import read_codes_and_factors
+    from dbench.metrics.representation import Representation
+
+    codes, factors = read_codes_and_factors(
+        ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
+    )
+    if factors is None:
+        return Representation(codes)
+    inferred = Representation(codes, factors.values, factors.names)
+    if not factors.stated_continuous and not factors.stated_categorical:
+        return inferred
+    continuous = {*(inferred.continuous_factors or ()), *factors.stated_continuous} - {
+        *factors.stated_categorical
+    }
+    return Representation(codes, factors.values, factors.names, tuple(continuous))
+
+
+def _as_text(result: dict[str, Any]) -> str:
+    from tabulate import tabulate
+
+    from dbench.metrics.scoring import describe_metric
+
+    declared = {
+        score: about
+        for name in result["versions"]
+        for score, about in describe_metric(name)["scores"].items()
+    }
+    references = result.get("references", {})
+    rows = [
+        [name, value, *(scores.get(name) for scores in references.values())]
+        + ["higher" if declared[name]["higher_is_better"] else "lower"]
+        for name, value in result["scores"].items()
+    ]
+    headers = ["score", "value", *(f"{kind} codes" for kind in references), "better"]
+    factors = ", ".join(
+        f"{name} (continuous)" if name in result["continuous_factors"] else name
+        for name in result["factor_names"]
+    )
+    parts = [
+        f"{result['samples']:,} samples, {result['codes']} codes, seed {result['seed']}. Factors: {factors or 'none'}.",
+        tabulate(rows, headers, floatfmt=".4f") if rows else "No metric applies.",
+    ]
+    for metric, details in result.get("details", {}).items():
+        parts += [
+            f"{metric}: {key}\n{_detail(value, result['factor_names'])}" for key, value in details.items()
+        ]
+    return "\n\n".join(parts)
+
+
+def _detail(value: Any, factor_names: tuple[str, ...]) -> str:
+    from tabulate import tabulate
+
+    is_matrix = isinstance(value, list) and value and all(isinstance(row, list) for row in value)
+    if is_matrix and len(value) == len(factor_names):
+        rows = [[name, *row] for name, row in zip(factor_names, value, strict=True)]
+        return tabulate(rows, tablefmt="plain", floatfmt=".4f", disable_numparse=[0])
+    if isinstance(value, list):
+        return tabulate(value if is_matrix else [value], tablefmt="plain", floatfmt=".4f")
+    return json.dumps(value)

@@ -1,0 +1,145 @@
+"""Users' own images as datasets: imported under a name, or converted on first use of their path."""
+
+import hashlib
+import logging
+import math
+import os
+import re
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
+from dbench.datasets.dataset import Dataset
+from dbench.datasets.export import open_stored, write_dataset
+from dbench.errors import InputError
+from dbench.files import file_digest, replacing
+from dbench.inputs.options import ImageOptions, TableOptions, user_path
+from dbench.inputs.text import unreadable
+from dbench.registry import DATASETS
+
+_log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
+# Raise it when the same source would convert differently, so that cached conversions are redone.
+_CONVERSION_VERSION = 1
+
+
+def open_user_dataset(name_or_path: str | Path) -> Dataset | None:
+    """The imported dataset of that name, else the one at that path, else None."""
+    text, path = str(name_or_path), user_path(str(name_or_path))
+    exists = bool(text) and os.path.exists(path)  # noqa: PTH110 (never raises)
+    if isinstance(name_or_path, str) and (name := DATASETS.spell(text)) in imported_names():
+        if exists:
+            _log.warning(f"Using the imported dataset {name}. For the file or folder, write ./{text}.")
+        return open_stored(_import_path(name), name)
+    return _convert_once(path) if exists else None
+
+
+def import_dataset(
+    source: Path,
+    name: str | None = None,
+    options: ImageOptions | None = None,
+    table_options: TableOptions | None = None,
+    replace: bool = False,
+) -> Dataset:
+    """Store a converted copy of `source` under `name`. Importing the same content again changes nothing."""
+    name = _name_for(source) if name is None else _checked_name(name)
+    path = _import_path(name)
+    with exclusive_writer(path), replacing(path) as temporary:
+        fingerprint = _convert(
+            source, temporary, name, options or ImageOptions(), table_options or TableOptions()
+        )
+        if path.exists() and not replace and open_stored(path, name).fingerprint != fingerprint:
+            raise InputError(
+                f"A different dataset is already imported as {name}. Choose another --name, or give --replace."
+            )
+    return open_stored(path, name)
+
+
+def imported_names() -> list[str]:
+    stems = (path.stem for path in _import_path("any").parent.glob("*.h5"))
+    return sorted(stem for stem in stems if _NAME.fullmatch(stem))
+
+
+def describe_import(name: str) -> dict[str, Any]:
+    """The same keys as `dataset_status` gives for a registered dataset. Reads no image."""
+    name = DATASETS.spell(name)
+    path = _import_path(name)
+    dataset = open_stored(path, name)
+    factors = ", ".join(dataset.factor_names)
+    return {
+        "name": name,
+        "summary": f"Your own images, with {f'the factors {factors}' if factors else 'no factors'}.",
+        "licence": "",
+        "size": f"{len(dataset):,} images, {'x'.join(map(str, dataset.image_shape))}",
+        "present": True,
+        "bytes": path.stat().st_size,
+        "obtained": "imported",
+        "instructions": "",
+    }
+
+
+def _import_path(name: str) -> Path:
+    return data_folder() / "imported" / f"{name}.h5"
+
+
+def _checked_name(name: str) -> str:
+    spelt = DATASETS.spell(name)
+    if not _NAME.fullmatch(spelt):
+        raise InputError(f"{name!r} cannot name a dataset. Use up to 64 of a-z, 0-9 and -, as in my-photos.")
+    if spelt in DATASETS:
+        raise InputError(f"{spelt} is the name of a registered dataset. Choose another --name.")
+    return spelt
+
+
+def _name_for(source: Path) -> str:
+    source = Path(os.path.abspath(source))  # noqa: PTH100 (resolve would take the name of a link's target)
+    letters = unicodedata.normalize("NFKD", source.name if source.is_dir() else source.stem).casefold()
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    name = re.sub("[^a-z0-9]+", "-", plain).strip("-")[:56].rstrip("-") or "user-data"
+    while name in DATASETS:
+        name = f"user-{name}"
+    return name
+
+
+def _convert(
+    source: Path, target: Path, name: str, options: ImageOptions, table_options: TableOptions
+) -> str:
+    from dbench.datasets.importing_sources import read_source  # Listing names needs none of the readers.
+
+    dataset, images = read_source(source, name, options, table_options)
+    require_space(target.parent, math.prod(images.shape))
+    return write_dataset(target, dataset, images.slabs(), compress=False)
+
+
+def _convert_once(source: Path) -> Dataset:
+    name = _name_for(source)
+    path = cache_path(f"user-v{_CONVERSION_VERSION}-{_source_digest(source)}", ".h5")
+    with suppress(InputError):  # not converted yet, or damaged since
+        return open_stored(path, name)
+    with exclusive_writer(path):
+        with suppress(InputError):  # another process was faster
+            return open_stored(path, name)
+        with replacing(path) as temporary:
+            _convert(source, temporary, name, ImageOptions(), TableOptions())
+    return open_stored(path, name)
+
+
+def _source_digest(source: Path) -> str:
+    """Of the bytes, never of dates, so that an edit is noticed and a move is not."""
+    from dbench.datasets.importing_sources import source_files
+
+    try:
+        if not source.is_dir():
+            if not source.is_file():
+                raise InputError(f"{source} is neither a file nor a folder. Check the path.")
+            return file_digest(source)
+        images, tables = source_files(source)
+        content = hashlib.sha256()
+        for name in (*images, *tables):
+            content.update(os.fsencode(name) + b"\0" + file_digest(source / name).encode())
+        return content.hexdigest()
+    except OSError as error:
+        raise unreadable(Path(error.filename or source), error) from error

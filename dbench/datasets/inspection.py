@@ -1,0 +1,147 @@
+"""What a dataset holds, and what in it would mislead a score: for `dbench data info`."""
+
+import hashlib
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dbench.datasets.dataset import Dataset
+from dbench.datasets.export import image_slabs
+from dbench.errors import InputError
+from dbench.files import replacing
+from dbench.metrics.columns import relabel
+
+_MAX_PIXEL_BYTES = 2**31  # read for the pixel range and the duplicates
+_MAX_IMAGES = 1_000_000
+_MAX_FACTOR_ROWS = 100_000
+_MAX_LEVELS = 20
+_NOTABLE_ASSOCIATION = 0.2
+_SHEET_COLUMNS, _SHEET_ROWS, _TILE_SIDE, _TILE_GAP = 12, 8, 96, 2
+
+
+def inspect_dataset(dataset: Dataset) -> dict[str, Any]:
+    factors = [_describe_factor(dataset, column) for column in range(len(dataset.factor_names))]
+    is_grid = factors and not dataset.continuous_factors
+    return {
+        "name": dataset.name,
+        "fingerprint": dataset.fingerprint,
+        "images": len(dataset),
+        "image_shape": [int(size) for size in dataset.image_shape],
+        **_inspect_pixels(dataset),
+        "splits": {name: len(rows) for name, rows in dataset.splits.items()},
+        "factors": factors,
+        "combinations": len(np.unique(dataset.factors, axis=0)) if is_grid else None,
+        "grid_size": math.prod(factor["values"] for factor in factors) if is_grid else None,
+        "constant_factors": [factor["name"] for factor in factors if factor["values"] == 1],
+        "factor_rows_examined": min(len(dataset), _MAX_FACTOR_ROWS),
+        "correlated_factors": _correlated_factors(dataset),
+    }
+
+
+def write_contact_sheet(dataset: Dataset, path: Path) -> None:
+    """A fixed random choice of the images. Other than 3 or 4 channels are averaged to grey."""
+    rows = _sample(len(dataset), _SHEET_COLUMNS * _SHEET_ROWS)
+    height, width, channels = dataset.image_shape
+    longest = max(height, width)
+    scale = _TILE_SIDE // longest or _TILE_SIDE / longest
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    resampling = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
+    across, down = (side + _TILE_GAP for side in size)
+    columns = min(len(rows), _SHEET_COLUMNS)
+    sheet = Image.new(
+        "RGB", (columns * across + _TILE_GAP, math.ceil(len(rows) / columns) * down + _TILE_GAP), "grey"
+    )
+    for place, pixels in enumerate(itertools.chain.from_iterable(image_slabs(dataset, rows))):
+        shown = (
+            pixels[..., :3] if channels in (3, 4) else pixels.mean(axis=2, dtype=np.float32).astype(np.uint8)
+        )
+        row, column = divmod(place, columns)
+        corner = _TILE_GAP + column * across, _TILE_GAP + row * down
+        sheet.paste(Image.fromarray(shown).resize(size, resampling), corner)
+    try:
+        with replacing(path) as temporary:
+            sheet.save(temporary)
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"Cannot write {path} ({error}). Give --contact-sheet another .png file.") from error
+
+
+def _sample(count: int, limit: int) -> NDArray[np.intp]:
+    return np.sort(np.random.default_rng(0).choice(count, min(count, limit), replace=False))
+
+
+def _inspect_pixels(dataset: Dataset) -> dict[str, Any]:
+    image_bytes = math.prod(dataset.image_shape)
+    rows = _sample(len(dataset), min(_MAX_IMAGES, max(1, _MAX_PIXEL_BYTES // image_bytes)))
+    low, high, total, digests = 255, 0, 0, bytearray()
+    for slab in image_slabs(dataset, rows):
+        low, high = min(low, int(slab.min())), max(high, int(slab.max()))
+        total += int(slab.sum(dtype=np.uint64))
+        digests += b"".join(hashlib.sha256(image.tobytes()).digest()[:16] for image in slab)
+    _, first, groups = np.unique(np.frombuffer(digests, "V16"), return_index=True, return_inverse=True)
+    originals = rows[first[groups]]
+    copies, originals = rows[originals != rows], originals[originals != rows]
+    is_training = np.isin(np.arange(len(dataset)), dataset.training_rows)
+    return {
+        "images_examined": len(rows),
+        "pixel_range": [low, high],
+        "pixel_mean": total / (len(rows) * image_bytes),
+        "duplicate_images": len(copies),
+        "duplicate_example": [int(originals[0]), int(copies[0])] if len(copies) else None,
+        "duplicates_with_other_factors": int(
+            (dataset.factors[copies] != dataset.factors[originals]).any(axis=1).sum()
+        ),
+        "duplicates_across_splits": int((is_training[copies] != is_training[originals]).sum()),
+    }
+
+
+def _describe_factor(dataset: Dataset, column: int) -> dict[str, Any]:
+    name, levels = dataset.factor_names[column], np.unique(dataset.factors[:, column])
+    return {
+        "name": name,
+        "kind": "continuous" if name in dataset.continuous_factors else "discrete",
+        "cyclic": name in dataset.cyclic_factors,
+        "values": len(levels),
+        "range": [levels[0].item(), levels[-1].item()],
+        "labels": list(getattr(dataset, "class_labels", {}).get(name, {}).values()),
+    }
+
+
+def _correlated_factors(dataset: Dataset) -> list[dict[str, Any]]:
+    """Pairs whose Cramér's V is notable and beyond chance. Unlike Pearson's r, it suits unordered classes."""
+    from scipy.special import chdtrc
+
+    factors = dataset.factors[_sample(len(dataset), _MAX_FACTOR_ROWS)]
+    # Few enough levels for about five rows in each cell of a pair's table.
+    most = int(np.clip(math.sqrt(len(factors) / 5), 2, _MAX_LEVELS))
+    classes = [_few_classes(column, most) for column in factors.T]
+    pairs = list(itertools.combinations([n for n, column in enumerate(classes) if column.any()], 2))
+    found = []
+    for one, other in pairs:
+        shape = classes[one].max() + 1, classes[other].max() + 1
+        counts = np.bincount(classes[one] * shape[1] + classes[other], minlength=math.prod(shape)).reshape(
+            shape
+        )
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(factors)
+        chi_squared = ((counts - expected) ** 2 / expected).sum()
+        association = math.sqrt(chi_squared / len(factors) / (min(shape) - 1))
+        is_beyond_chance = chdtrc((shape[0] - 1) * (shape[1] - 1), chi_squared) < 0.01 / len(pairs)
+        if association >= _NOTABLE_ASSOCIATION and is_beyond_chance:
+            found.append(
+                {
+                    "factors": [dataset.factor_names[one], dataset.factor_names[other]],
+                    "cramers_v": association,
+                }
+            )
+    return found
+
+
+def _few_classes(column: NDArray[Any], most: int) -> NDArray[np.intp]:
+    ranks = relabel(column)
+    count = ranks.max() + 1
+    is_few = count <= min(_MAX_LEVELS, len(column) / 2)
+    return ranks if is_few else relabel(ranks * most // count)

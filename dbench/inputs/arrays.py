@@ -1,0 +1,221 @@
+"""The arrays in npy, npz and HDF5 files. Shapes are known before anything is read, and nothing is unpickled."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbench.datasets.loaders.hdf5 import hdf5_slabs, open_hdf5
+from dbench.errors import InputError, suggest
+from dbench.inputs.text import unreadable
+
+MAX_ARRAY_BYTES = 2**30  # for an array that is read whole
+MAX_ARRAYS = 10_000
+
+_SLAB_BYTES = 2**24
+_HDF5_MARK = b"\x89HDF\r\n\x1a\n"
+_PICKLE_REMEDY = "dbench never unpickles data, as that can run code. Save plain arrays with numpy.savez."
+
+
+@dataclass(frozen=True)
+class FileArray:
+    path: Path
+    kind: str  # "npy", "npz" or "hdf5"
+    member: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    is_column_major: bool = False
+
+    @property
+    def source(self) -> str:
+        return f"{self.path}, array {self.member.removesuffix('.npy')!r}" if self.member else str(self.path)
+
+    def check_size(self) -> None:
+        if math.prod(self.shape) * self.dtype.itemsize > MAX_ARRAY_BYTES:
+            remedy = (
+                "Save it in C order (numpy.ascontiguousarray)" if self.is_column_major else "Use fewer rows"
+            )
+            raise InputError(
+                f"{self.source} has shape {self.shape}, beyond the limit of {MAX_ARRAY_BYTES:,} bytes. {remedy}."
+            )
+
+    def read(self) -> NDArray[Any]:
+        self.check_size()
+        self.refuse_pickled()
+        with _blaming(self.path):
+            if self.kind == "hdf5":
+                with open_hdf5(self.path) as file:
+                    stored = file[self.member]
+                    if self.dtype.kind in "SU" and stored.dtype.hasobject:
+                        return np.array(stored.asstr(errors="replace")[()], dtype=str)
+                    return np.asarray(stored[()])
+            with self._stream() as stream:
+                return np.lib.format.read_array(stream, allow_pickle=False)
+
+    def slabs(self) -> Iterator[NDArray[Any]]:
+        """Successive runs of rows."""
+        if self.is_column_major:
+            yield self.read()
+            return
+        with _blaming(self.path):
+            if self.kind == "hdf5":
+                yield from hdf5_slabs(self.path, self.member)
+                return
+            row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+            step = max(1, _SLAB_BYTES // row_bytes)
+            with self._stream() as stream:
+                _read_header(stream)
+                for start in range(0, self.shape[0], step):
+                    rows = min(step, self.shape[0] - start)
+                    yield np.frombuffer(stream.read(rows * row_bytes), self.dtype).reshape(
+                        rows, *self.shape[1:]
+                    )
+
+    def refuse_pickled(self) -> None:
+        if self.dtype.hasobject:
+            raise InputError(f"{self.source} holds pickled Python objects. {_PICKLE_REMEDY}")
+
+    @contextmanager
+    def _stream(self) -> Iterator[IO[bytes]]:
+        if self.kind == "npz":
+            with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as member:
+                yield member
+        else:
+            with self.path.open("rb") as file:
+                yield file
+
+
+def file_kind(path: Path) -> str:
+    """One of "npy", "npz", "hdf5", "xlsx" and "text", judged by content, since extensions mislead."""
+    try:
+        if path.is_fifo() or path.is_char_device():
+            return "text"  # It can be read only once.
+        with path.open("rb") as file:
+            start = file.read(520)
+    except OSError as error:
+        raise unreadable(path, error) from error
+    if start.startswith(b"\x93NUMPY"):
+        return "npy"
+    if _HDF5_MARK in (start[:8], start[512:]):
+        return "hdf5"
+    names = []
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        with _blaming(path), zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        if "xl/workbook.xml" in names:
+            return "xlsx"
+        if not names or any(name.endswith(".npy") for name in names):
+            return "npz"
+    if any(name.endswith(".pkl") for name in names) or b"\x80\x02" <= start[:2] <= b"\x80\x05":
+        raise InputError(f"{path} is a pickle or a torch file. {_PICKLE_REMEDY}")
+    if start.startswith(b"\xd0\xcf\x11\xe0") or "content.xml" in names:
+        raise InputError(f"{path} is an xls, ods or locked workbook. Save it as plain .xlsx or .csv.")
+    if names or start.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is a compressed archive. Unpack it first.")
+    return "text"
+
+
+def list_arrays(path: Path) -> dict[str, FileArray]:
+    """The arrays by name. The one array of an npy file has the empty name."""
+    kind = file_kind(path)
+    with _blaming(path):
+        if kind == "npy":
+            with path.open("rb") as file:
+                return {"": _describe(path, kind, "", file, path.stat().st_size)}
+        if kind == "npz":
+            return _npz_arrays(path)
+        if kind == "hdf5":
+            return _hdf5_arrays(path)
+    raise InputError(f"{path} is not an npz, npy or HDF5 file. Check the path.")
+
+
+def find_array(arrays: Mapping[str, FileArray], key: str | None, usual: Sequence[str]) -> FileArray | None:
+    """The array called `key`; without a key, the first with one of the `usual` names, if any."""
+    if key is None:
+        by_name = {name.lower(): array for name, array in arrays.items()}
+        return next((by_name[name] for name in usual if name in by_name), None)
+    if key.strip("/") not in arrays:
+        raise InputError(f"There is no array {key!r} in that file. {suggest(key, filter(None, arrays))}")
+    return arrays[key.strip("/")]
+
+
+def describe_arrays(arrays: Mapping[str, FileArray]) -> str:
+    shown = [f"{name!r} {array.shape}" for name, array in list(arrays.items())[:12]]
+    return ", ".join(shown + ["..."] * (len(arrays) > 12)) or "no array"
+
+
+def _npz_arrays(path: Path) -> dict[str, FileArray]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        _check_count(path, len(members))
+        for member in members:
+            with archive.open(member) as stream:
+                arrays[member.filename[:-4]] = _describe(
+                    path, "npz", member.filename, stream, member.file_size
+                )
+    return arrays
+
+
+def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
+    import h5py
+
+    arrays = {}
+
+    def visit(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            if item.external or item.is_virtual:
+                raise InputError(
+                    f"{path} keeps {name!r} in other files. Save a copy that holds its own data."
+                )
+            # The length of such text is unknown until it is read; this one stands in for the size limit.
+            is_text = item.dtype.hasobject and h5py.check_string_dtype(item.dtype)
+            arrays[name] = FileArray(
+                path, "hdf5", name, item.shape, np.dtype("U16") if is_text else item.dtype
+            )
+            _check_count(path, len(arrays))
+
+    with open_hdf5(path) as file:
+        file.visititems(visit)  # which follows no link to another file
+    return arrays
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > MAX_ARRAYS:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_ARRAYS:,} arrays. Stack the samples in one."
+        )
+
+
+def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) -> FileArray:
+    shape, is_column_major, dtype = _read_header(stream)
+    array = FileArray(path, kind, member, shape, dtype, is_column_major)
+    if not dtype.hasobject and stream.tell() + math.prod(shape) * dtype.itemsize != size:
+        raise InputError(
+            f"{array.source} claims the shape {shape} of {dtype}, which does not fit its {size:,} bytes: it is "
+            "cut short, or several arrays were saved into it. Save or copy it again."
+        )
+    return array
+
+
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    return read(stream)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # zipfile, zlib, NumPy and h5py each have their own errors for a damaged file.
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"{path} is damaged or cut short ({cause}). Save or copy it again.") from error

@@ -1,0 +1,184 @@
+"""What the columns of a table are: row labels, numbers or named categories."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbench.errors import InputError, suggest
+from dbench.inputs.numbers import is_missing
+from dbench.inputs.options import TableOptions
+from dbench.inputs.table import Column, Table, fold
+
+_log = logging.getLogger(__name__)
+
+_LABEL_NAME = re.compile(
+    r"(.*[ _.-])?(id|idx|index|name|path|file)|(row|sample|image|img|file|obs)[ _.-]?(id|idx|no|nr|num|number|name|path)?"
+    r"|#|no\.?|nr\.?|level_0"
+)
+_COUNTER_NAME = re.compile(r"|idx|index|level_0|row|#|no\.?|nr\.?")
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    values: NDArray[Any]  # N x K, with named categories numbered from 0 in sorted order
+    names: tuple[str, ...]
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    # Only what the user stated; the other kinds follow from the values.
+    stated_continuous: tuple[str, ...] = ()
+    stated_categorical: tuple[str, ...] = ()
+
+
+def check_column_options(tables: Sequence[Table], options: TableOptions) -> None:
+    """Refuse an option that names no column, since it would silently do nothing."""
+    columns = [column for table in tables for column in table.columns]
+    for name in (*options.ignore_columns, *options.keep_columns, *options.categorical, *options.continuous):
+        if not any(column.is_among([name]) for column in columns):
+            known = {column.name or str(column.position) for column in columns}
+            raise InputError(f"There is no column {name!r}. {suggest(name, known)}")
+    for column in columns:
+        if column.is_among(options.categorical) and column.is_among(options.continuous):
+            raise InputError(f"The {column.title} is in both --categorical and --continuous. Choose one.")
+
+
+def split_off_labels(
+    table: Table, options: TableOptions, labelled: bool = False
+) -> tuple[Table, list[Column]]:
+    """The columns of data, and apart from them those that only label the rows, such as an index.
+
+    `labelled` says that the caller has already taken out a column of labels.
+    """
+    table = table.without([column for column in table.columns if column.is_among(options.ignore_columns)])
+    stated = (*options.keep_columns, *options.categorical, *options.continuous)
+    open_columns = [column for column in table.columns if not column.is_among(stated)]
+    has_header = any(column.name for column in table.columns)
+    labels = [column for column in open_columns if _is_label(column, has_header)]
+    for column in open_columns:
+        if column in labels:
+            if column.name or not has_header:
+                _log.warning(
+                    f"{table.source}: {column.title} labels the rows and is left out. "
+                    f"If it is data, give --keep-columns {column.option_value}."
+                )
+        elif has_header and not column.name:
+            _refuse_doubtful(table, column, "has no name")
+        elif _numbers_the_rows(column) and len(table.columns) > 1:
+            if column is table.columns[0] and not labels and not labelled:
+                _refuse_doubtful(table, column, "counts the rows, as an index does")
+            _log.warning(
+                f"{table.source}: {column.title} is taken as data, although it counts the rows. "
+                f"If it is an index, give --ignore-columns {column.option_value}."
+            )
+    return table.without(labels), labels
+
+
+def is_row_counter(label: Column) -> bool:
+    """Whether a label is a mere index, which programs renumber freely, rather than an identifier."""
+    return _COUNTER_NAME.fullmatch(fold(label.name)) is not None and not np.isnan(label.numbers).any()
+
+
+def as_codes(table: Table) -> NDArray[Any]:
+    if not table.columns:
+        raise InputError(f"{table.source} has no column of codes. Check the file and --ignore-columns.")
+    for column in table.columns:
+        _require_numbers(table, column, f", or give --ignore-columns {column.option_value}")
+    return np.column_stack([column.numbers for column in table.columns])
+
+
+def as_factors(table: Table, options: TableOptions) -> Factors:
+    names = tuple(column.name or f"factor_{n}" for n, column in enumerate(table.columns))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{table.source} has several columns named {repeated[0]!r}. Give each its own name.")
+    vectors, categories = [], {}
+    for name, column in zip(names, table.columns, strict=True):
+        is_number = np.isfinite(column.numbers)
+        is_text = column.is_among(options.categorical) or not is_number.any()
+        if is_text and not is_number.all() and not column.is_among(options.continuous):
+            categories[name], classes = _number_categories(table, column)
+            vectors.append(classes)
+        else:
+            _require_numbers(
+                table, column, f", or give --categorical {column.option_value} if it holds classes"
+            )
+            vectors.append(column.numbers)
+
+    def among(chosen: Sequence[str]) -> tuple[str, ...]:
+        return tuple(
+            name for name, column in zip(names, table.columns, strict=True) if column.is_among(chosen)
+        )
+
+    values = np.column_stack(vectors) if vectors else np.empty((table.row_count, 0), dtype=np.int64)
+    return Factors(values, names, categories, among(options.continuous), among(options.categorical))
+
+
+def _is_label(column: Column, has_header: bool) -> bool:
+    if column.cells is not None and np.isnan(column.numbers).all():
+        is_unique = len(set(column.cells)) == len(column.cells) > 1
+        is_unnamed_or_id = not column.name or _LABEL_NAME.fullmatch(fold(column.name))
+        return is_unique and bool(is_unnamed_or_id or len(column.cells) > 20)
+    is_named_so = _LABEL_NAME.fullmatch(fold(column.name)) if column.name else has_header
+    return bool(is_named_so) and _is_whole_and_unique(column.numbers)
+
+
+def _is_whole_and_unique(numbers: NDArray[Any]) -> bool:
+    return bool((numbers == np.floor(numbers)).all()) and len(np.unique(numbers)) == len(numbers) > 1
+
+
+def _numbers_the_rows(column: Column) -> bool:
+    """Whether a column holds 0..N-1 or 1..N in any order. Nobody saves an index inside an array by accident."""
+    numbers = column.numbers
+    if column.cells is None or not np.isfinite(numbers).all() or not _is_whole_and_unique(numbers):
+        return False
+    return bool(numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1)
+
+
+def _refuse_doubtful(table: Table, column: Column, reason: str) -> None:
+    raise InputError(
+        f"{table.place(0)}: {column.title} {reason}. Give --ignore-columns {column.option_value} to leave it "
+        f"out, or --keep-columns {column.option_value} if it is data."
+    )
+
+
+def _require_numbers(table: Table, column: Column, other_remedy: str) -> None:
+    bad = np.flatnonzero(~np.isfinite(column.numbers))
+    if len(bad):
+        cell = column.text()[bad[0]]
+        if is_missing(cell):
+            raise _missing_value(table, column, bad)
+        raise InputError(
+            f"{table.place(bad[0])}: {cell[:60]!r} in {column.title} is not a number. Correct it{other_remedy}."
+        )
+
+
+def _missing_value(table: Table, column: Column, rows: Any) -> InputError:
+    cell = column.text()[rows[0]]
+    fault = f"has {'NaN' if cell == 'nan' else repr(cell)} instead of a value" if cell else "is empty"
+    more = f" (as in {len(rows) - 1:,} more of its rows)" if len(rows) > 1 else ""
+    return InputError(
+        f"{table.place(rows[0])}: {column.title} {fault}{more}. Missing and infinite values cannot be used: "
+        "fill them in, or remove those samples."
+    )
+
+
+def _number_categories(table: Table, column: Column) -> tuple[list[str], NDArray[np.int64]]:
+    cells = column.text()
+    spelling = {cell: " ".join(unicodedata.normalize("NFC", cell).split()) for cell in set(cells)}
+    if missing := {cell for cell in spelling if is_missing(cell)}:
+        raise _missing_value(table, column, [row for row, cell in enumerate(cells) if cell in missing])
+    names = sorted(set(spelling.values()))
+    seen: dict[str, str] = {}
+    for name in names:
+        if (twin := seen.setdefault(fold(name).rstrip("."), name)) != name:
+            _log.warning(
+                f"{table.source}: {twin!r} and {name!r} in {column.title} count as two classes. "
+                "If they are one, spell them alike."
+            )
+            break
+    numbers = {name: number for number, name in enumerate(names)}
+    return names, np.array([numbers[spelling[cell]] for cell in cells], dtype=np.int64)

@@ -1,0 +1,78 @@
+"""The choices that settle what a file leaves open. Each field is the command-line option of the same name."""
+
+import argparse
+import os
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+
+class _FromArguments:
+    @classmethod
+    def from_arguments(cls: Any, arguments: argparse.Namespace) -> Self:
+        return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class TableOptions(_FromArguments):
+    header: Literal["yes", "no"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    sheet: str | None = None
+    # Columns go by name, or by position from 1.
+    ignore_columns: tuple[str, ...] = ()
+    keep_columns: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    continuous: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ScoringOptions(_FromArguments):
+    file: Path | None = None
+    codes: Path | None = None
+    factors: Path | None = None
+    codes_key: str | None = None
+    factors_key: str | None = None
+    match_rows: Literal["order", "label"] | None = None
+
+
+@dataclass(frozen=True)
+class ImageOptions(_FromArguments):
+    factors: Path | None = None
+    no_factors: bool = False
+    images_key: str | None = None
+    factors_key: str | None = None
+    file_column: str | None = None
+    only_listed: bool = False
+    cyclic: tuple[str, ...] = ()
+    channels: Literal["first", "last"] | None = None
+    pixel_range: tuple[float, float] | None = None
+    resize: tuple[int, int] | None = None  # height, width
+
+
+def user_path(text: str) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path.expanduser raises on ~typo)
+
+
+def image_size(text: str) -> tuple[int, int]:
+    if not (size := re.fullmatch(r"([1-9][0-9]{0,5})(?:[x×]([1-9][0-9]{0,5}))?", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is no size; write 64, or height and width as in 48x80")
+    return int(size[1]), int(size[2] or size[1])
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(",") if item.strip())
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("tables", "COLUMNS is a list such as a,b: names, or positions from 1.")
+    group.add_argument("--header", choices=["yes", "no"], help="whether a doubtful first row holds names")
+    group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where in doubt")
+    group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook with several tables")
+    for option, meaning in {
+        "--ignore-columns": "columns to leave out",
+        "--keep-columns": "columns that are data, although they look like row numbers",
+        "--categorical": "factors whose values are classes",
+        "--continuous": "factors whose values are measurements",
+    }.items():
+        group.add_argument(option, type=comma_list, default=(), metavar="COLUMNS", help=meaning)
