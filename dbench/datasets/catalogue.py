@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -40,7 +39,7 @@ def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
     """A registered dataset, an imported one, or the one at a path; fetched and cached if need be."""
     entry = _entry(name)
     resolved = resolve_dataset_settings(name, settings)
-    dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(str(name))
+    dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(name)
     if not dataset.fingerprint:
         dataset = dataclasses.replace(dataset, fingerprint=_content_digest(dataset))
     for adjust in _ADJUSTMENTS:
@@ -123,11 +122,15 @@ def _make(entry: Entry, settings: Mapping[str, Any]) -> Dataset:
     return dataset
 
 
-def _open_user_dataset(name: str) -> Dataset:
-    dataset = importlib.import_module("dbench.datasets.importing").open_user_dataset(name)
-    if dataset is None:
-        raise InputError(f"Unknown dataset {name!r}. {suggest(DATASETS.spell(name), DATASETS.names())}")
-    return validated(dataset, dataset.name or Path(name).stem)
+def _open_user_dataset(name: str | Path) -> Dataset:
+    from dbench.datasets.importing import imported_names, open_user_dataset
+
+    if (dataset := open_user_dataset(name)) is not None:
+        return validated(dataset, dataset.name)
+    if isinstance(name, Path) or {"/", "\\", "."} & set(name):
+        raise InputError(f"There is no file or folder {name}. Check the dataset's path.")
+    names = [*DATASETS.names(), *imported_names()]
+    raise InputError(f"Unknown dataset {name!r}. {suggest(DATASETS.spell(name), names)}")
 
 
 def _content_digest(dataset: Dataset) -> str:

@@ -144,6 +144,11 @@ def test_an_unknown_name_gets_suggestions():
         load_dataset("3dshape")
 
 
+def test_a_missing_path_is_called_one(tmp_path):
+    with pytest.raises(InputError, match=r"no file or folder .*own\.npz"):
+        load_dataset(str(tmp_path / "own.npz"))
+
+
 def test_a_users_file_takes_the_general_settings(tmp_path):
     path = tmp_path / "own.npz"
     assert resolve_dataset_settings(str(path), {}) == {"holdout": {}}
