@@ -34,19 +34,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.figures._plotting import plot
+    from dbench.figures._plotting import Request, plot
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:
         load_plugin(plugin)
-    for path in plot(
-        arguments.results,
-        arguments.figures,
-        arguments.select,
-        arguments.by,
-        arguments.format,
-        arguments.out,
-        arguments.dataset,
-    ):
+    request = Request(
+        arguments.out, arguments.figures, arguments.select, arguments.by, arguments.format, arguments.dataset
+    )
+    for path in plot(arguments.results, request):
         print(path)
     return 0

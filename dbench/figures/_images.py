@@ -59,7 +59,7 @@ def show_mosaic(axes: Axes, cells: Floats, row_labels: Sequence[str] = ()) -> No
 
 def mosaic_figure(cells: Floats, row_labels: Sequence[str], caption: str) -> Figure:
     rows, columns = cells.shape[:2]
-    size = (1.4 + 0.6 * max(columns, 8), 0.75 + 0.6 * rows * cell_aspect(cells))
+    size = (1.4 + 0.6 * max(columns, 8), 0.35 + 0.6 * rows * cell_aspect(cells))
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     show_mosaic(axes, cells, row_labels)

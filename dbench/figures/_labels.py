@@ -1,9 +1,16 @@
-"""Names and numbers for latents, whose range may be tiny beside their offset."""
+"""Names and numbers on axes. A latent's range may be tiny beside their offset."""
 
 import math
 
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from dbench.reporting.text import printable, shortened
+
+
+def user_text(text: str) -> str:
+    """A name from a dataset or a model, as one short line."""
+    return printable(shortened(text, 32))
 
 
 def latent_name(index: int) -> str:

@@ -1,56 +1,153 @@
-"""From a results folder to figure files."""
+"""From results folders to figure files."""
 
 import importlib
 import logging
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import ModuleType
+
+from matplotlib.figure import Figure
 
 import dbench.figures
-from dbench.config.spec import RunSpec
 from dbench.errors import InputError, suggest
 from dbench.figures._run import TrainedRun
-from dbench.figures._seeds import RANKS, choose_seeds
+from dbench.figures._saving import save_animation, save_figure
+from dbench.figures._seeds import RANKS, Choice, choose_seeds
 from dbench.figures._style import paper_style
-from dbench.files import replacing
 from dbench.metrics.contract import NotApplicable
-from dbench.results.store import RunFolder, find_runs
+from dbench.reporting.collection import collect
+from dbench.reporting.rows import Row
+from dbench.reporting.tables import Table
+from dbench.reporting.text import file_name_part
+from dbench.results.record import read_record
+from dbench.results.store import RunFolder, find_runs, require_writable
 
 log = logging.getLogger(__name__)
 
 
-def plot(
-    results: Sequence[str],
-    figures: str,
-    select: str,
-    by: str | None,
-    suffix: str,
-    out: Path,
-    source: str | None,
-) -> Iterator[Path]:
-    names = [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if one.name[0] != "_"]
-    wanted = names if figures == "all" else figures.split(",")
-    for name in set(wanted) - set(names):
-        raise InputError(f"Unknown figure {name!r}. {suggest(name, names)}")
-    rows: dict[str, dict[str, TrainedRun]] = {}
-    for folder in find_runs(results):
-        record = folder.read() or {}
-        rows.setdefault(RunSpec.from_record(record).configuration_id, {})[record["id"]] = TrainedRun(
-            folder, record, source
+@dataclass(frozen=True)
+class Request:
+    out: Path
+    figures: str = "all"
+    select: str = ",".join(RANKS)
+    by: str | None = None
+    format: str = "png"
+    dataset: str | None = None
+
+
+def figure_names() -> list[str]:
+    return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if one.name[0] != "_"]
+
+
+def plot(results: Sequence[str | Path], request: Request) -> Iterator[Path]:
+    """Yields each file once it is written. What cannot be drawn is raised last, so that it stops nothing else."""
+    names = _chosen("figure", request.figures, figure_names())
+    ranks = _chosen("selection", request.select, RANKS)
+    modules = {name: importlib.import_module(f"dbench.figures.{name}") for name in names}
+    collection = collect(results)
+    for problem in collection.problems:
+        if problem.fault:
+            log.warning("%s", problem.describe(full_paths=True))
+    tables = collection.tables
+    choices = [[choose_seeds(row.records, ranks, request.by) for row in table.rows] for table in tables]
+    require_writable(request.out)
+    plotter = _Plotter(request, modules, _folders_by_run(results))
+    for table, seeds in zip(tables, choices, strict=True):
+        for row, chosen in zip(table.rows, seeds, strict=True):
+            yield from plotter.draw_row(table, row, chosen)
+        yield from plotter.draw_table(table)
+    plotter.raise_what_is_missing()
+
+
+def _folders_by_run(results: Sequence[str | Path]) -> dict[str, RunFolder]:
+    """Of two copies of a run, the one with weights wins."""
+    folders = {}
+    for folder in sorted(find_runs(results), key=lambda folder: folder.weights.exists()):
+        with suppress(InputError):  # `collect` has named it
+            folders[read_record(folder.record)["id"]] = folder
+    return folders
+
+
+def _chosen(kind: str, text: str, known: Sequence[str]) -> list[str]:
+    names = [word.strip().lower().replace("-", "_") for word in text.split(",")]
+    for name in names:
+        if name not in (*known, "all"):
+            raise InputError(f"Unknown {kind} {name!r}. {suggest(name, known)}")
+    return [name for name in known if name in names or "all" in names]
+
+
+class _Plotter:
+    def __init__(
+        self, request: Request, modules: Mapping[str, ModuleType], folders: Mapping[str, RunFolder]
+    ) -> None:
+        self._request, self._modules, self._folders = request, modules, folders
+        self._drawn: set[str] = set()
+        self._reasons: dict[str, str] = {}
+        self._errors: list[InputError] = []
+
+    def draw_row(self, table: Table, row: Row, choices: Sequence[Choice]) -> Iterator[Path]:
+        subject = f"{row.label} on {table.title}"
+        folder = (
+            self._request.out / table.name / f"{file_name_part(row.model['name'])}-{row.configuration_id[:8]}"
         )
-    for runs in rows.values():
-        for choice in choose_seeds(
-            [run.record for run in runs.values()], [rank for rank in RANKS if rank in select], by
-        ):
-            spec = RunSpec.from_record(choice.record)
-            for name in wanted:
-                module = importlib.import_module(f"dbench.figures.{name}")
-                path = RunFolder.of(spec, out).path.with_name(f"{name}-{choice.tag}.{suffix}")
-                try:
-                    with paper_style(), replacing(path) as temporary:
-                        figure = module.draw(runs[spec.id])
-                        figure.suptitle(f"{spec.model['name']} on {spec.dataset['name']}: {choice.reason}")
-                        figure.savefig(temporary)
-                    yield path
-                except NotApplicable as reason:
-                    log.warning("No %s for %s: %s.", name, spec.label, reason)
+        for choice in choices:
+            log.info("%s: %s.", subject, choice.reason)
+            run = TrainedRun(self._folders[choice.record["id"]], choice.record, self._request.dataset)
+            yield from self._each("draw", subject, partial(self._draw_run, run, folder, choice, subject))
+
+    def draw_table(self, table: Table) -> Iterator[Path]:
+        def draw(name: str, module: ModuleType) -> Iterator[Path]:
+            for tag, (title, figure) in module.compare(table).items():
+                yield self._save(figure, f"{title}\n{table.title}", self._request.out / table.name, name, tag)
+
+        yield from self._each("compare", table.title, draw)
+
+    def raise_what_is_missing(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+        missing = [f"{name} ({self._reasons[name]})" for name in self._modules if name not in self._drawn]
+        if missing and not self._everything:
+            raise InputError(f"Cannot draw {', '.join(missing)}. Leave out --figures to draw what applies.")
+        if not self._drawn:
+            raise InputError("No figure applies to these runs. Give a folder that `dbench run` has trained.")
+
+    @property
+    def _everything(self) -> bool:
+        return len(self._modules) == len(figure_names())
+
+    def _draw_run(
+        self, run: TrainedRun, folder: Path, choice: Choice, subject: str, name: str, module: ModuleType
+    ) -> Iterator[Path]:
+        yield self._save(module.draw(run), f"{subject}\n{choice.reason}", folder, name, choice.tag)
+        if hasattr(module, "animate"):
+            yield save_animation(module.animate(run), folder / f"{name}-{choice.tag}.gif")
+
+    def _save(self, figure: Figure, title: str, folder: Path, name: str, tag: str) -> Path:
+        return save_figure(figure, title, folder / f"{name}-{tag}.{self._request.format}")
+
+    def _each(
+        self, kind: str, subject: str, draw: Callable[[str, ModuleType], Iterator[Path]]
+    ) -> Iterator[Path]:
+        """Draws every chosen figure whose file has a function called `kind`."""
+        skipped = defaultdict(list)
+        for name, module in self._modules.items():
+            if not hasattr(module, kind):
+                continue
+            try:
+                with paper_style():
+                    paths = list(draw(name, module))
+            except (NotApplicable, InputError) as reason:
+                self._reasons[name] = str(reason).rstrip(".")
+                skipped[self._reasons[name]].append(name)
+                if isinstance(reason, InputError):
+                    self._errors.append(reason)
+            else:
+                self._drawn.add(name)
+                yield from paths
+        for text, names in skipped.items():
+            log.warning("Skipped %s for %s: %s.", ", ".join(names), subject, text)

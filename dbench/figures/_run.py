@@ -43,12 +43,16 @@ class Encoded:
         """L x 2: the central 99% of each latent, so that one stray code cannot stretch a figure."""
         return np.quantile(self.codes, [_TAIL, 1 - _TAIL], axis=0).T
 
-    @property
-    def factors(self) -> Floats:
-        return np.asarray(self.dataset.factors[self.rows], dtype=np.float64)
+    @cached_property
+    def factors(self) -> dict[str, Floats]:
+        """Those that vary, by name."""
+        columns = np.asarray(self.dataset.factors[self.rows], dtype=np.float64).T
+        return {
+            name: one for name, one in zip(self.dataset.factor_names, columns, strict=True) if np.ptp(one)
+        }
 
     def require_factors(self) -> None:
-        if not np.ptp(self.factors, axis=0).any():
+        if not self.factors:
             raise NotApplicable("the dataset has no factors")
 
     def require_decoder(self) -> None:

@@ -16,7 +16,7 @@ from dbench.errors import InputError
 from dbench.figures._images import mosaic, mosaic_figure
 from dbench.figures._labels import latent_name, number
 from dbench.figures._run import Encoded, TrainedRun
-from dbench.files import replacing
+from dbench.figures._saving import writing
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.contract import NotApplicable
 from dbench.models.contract import Model
@@ -66,7 +66,7 @@ def save_traversal(model: Model, dataset: Dataset, path: str | Path) -> None:
         picture.save(content := io.BytesIO(), "PNG", optimize=True)
         if content.tell() < _COMPACT_BYTES:
             break
-    with replacing(Path(path)) as temporary:
+    with writing(Path(path)) as temporary:
         temporary.write_bytes(content.getvalue())
 
 
