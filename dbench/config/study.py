@@ -110,7 +110,7 @@ class Study:
                     common[name] = _checked(name, binding.value)
         listed = self._declared.get("parts")
         with _blaming(listed.place if listed else str(self._path)):
-            changes = listed.value if listed else ({},)
+            changes: Any = listed.value if listed else ({},)
             if not (changes and isinstance(changes, tuple) and all(isinstance(one, dict) for one in changes)):
                 raise InputError(
                     "study.parts must be a list of dictionaries, as in [{'models': ['dae'], 'seeds': 20}]."

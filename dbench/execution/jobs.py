@@ -8,31 +8,15 @@ from typing import Any, Literal
 from dbench.config.spec import RunSpec, plain
 from dbench.errors import InputError
 from dbench.evaluation.scores import outstanding_metrics
+from dbench.execution.options import Options
+from dbench.execution.status import noted_step
+from dbench.execution.wording import run_title
 from dbench.plugins import FILE_MODULE_PREFIX
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
+from dbench.results.record import Record
 from dbench.results.store import RunFolder
 
 State = Literal["train", "score", "done", "failed"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """How to execute. None of this is part of a run's identity."""
-
-    device: str = "auto"
-    jobs: int | None = None
-    threads: int = 1
-    retry_failed: bool = False
-    checkpoint_seconds: float = 15.0
-    compile: bool = False
-    deterministic: bool = False
-
-    def __post_init__(self) -> None:
-        for name, count in (("jobs", self.jobs), ("threads", self.threads)):
-            if count is not None and count < 1:
-                raise InputError(f"--{name} must be at least 1, not {count}.")
-        if not self.checkpoint_seconds >= 0:
-            raise InputError(f"--checkpoint-seconds must be at least 0, not {self.checkpoint_seconds}.")
 
 
 @dataclass(frozen=True)
@@ -40,6 +24,11 @@ class Job:
     spec: RunSpec
     dataset_source: str  # a name, or a path
     folder: RunFolder
+
+    @property
+    def out(self) -> Path:
+        """The results folder of a job that `plan_jobs` made."""
+        return self.folder.path.parents[len(RunFolder.of(self.spec, Path()).path.parts) - 1]
 
     def state(self, retry_failed: bool = False) -> State:
         """What the folder says is left to do."""
@@ -51,6 +40,30 @@ class Job:
         if record["status"] == "failed":
             return "train" if retry_failed else "failed"
         return "score" if outstanding_metrics(record, self.spec.metrics) else "done"
+
+    def is_pending(self, retry_failed: bool) -> bool:
+        return self.state(retry_failed) in ("train", "score")
+
+    def steps_left(self) -> int:
+        if self.folder.weights.exists():
+            return 0
+        done = noted_step(self.folder) if self.folder.checkpoint.exists() else 0
+        return max(0, self.spec.training["steps"] - done)
+
+    def faults(self, record: Record) -> list[str]:
+        """What its record says went wrong, each with its remedy."""
+        title = run_title(self.spec)
+        if failure := record["failure"]:
+            details = f" See {self.folder.error_log}." if self.folder.error_log.exists() else ""
+            cause = failure["cause"].rstrip(".")
+            return [
+                f"{title} failed at step {failure['step']}: {cause}.{details} --retry-failed tries again."
+            ]
+        return [
+            f"{title}: the metric {name} failed ({cause}). The weights are kept; the same command tries again."
+            for name in self.spec.metrics
+            for cause in record["metrics"].get(name, {}).get("failed", {}).values()
+        ]
 
     def plugins(self) -> dict[str, list[str]] | None:
         """The files and modules that a fresh process must load. None if the code lives only in this one."""
@@ -79,7 +92,7 @@ class Job:
         return {
             "spec": {**self.spec.sections(), "seed": self.spec.seed, "metrics": plain(self.spec.metrics)},
             "dataset_source": self.dataset_source,
-            "folder": str(self.folder.path),
+            "folder": str(self.folder.path.absolute()),
             "plugins": self.plugins(),
             "options": asdict(options),
         }

@@ -1,13 +1,16 @@
 """Carrying one job through: train, score, write the record."""
 
+import itertools
 import json
 import os
+import statistics
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-import filelock
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -16,19 +19,23 @@ from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
 from dbench.evaluation.scores import add_scores, outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
-from dbench.execution.jobs import Job, Options
+from dbench.execution.jobs import Job
+from dbench.execution.locking import Halt, holding
+from dbench.execution.options import Options
+from dbench.execution.status import noted_step, remove_note, write_note
+from dbench.execution.wording import run_title
 from dbench.files import is_storage_error, remove_partial_files, write_text
 from dbench.results.privacy import without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
 from dbench.training.batches import DeviceImages
 from dbench.training.building import build_model
+from dbench.training.checkpoints import NewerFile
 from dbench.training.history import Diverged
 from dbench.training.loop import Trainer
-from dbench.training.session import train_in_folder
+from dbench.training.session import has_weights, train_in_folder
 
-
-class Busy(Exception):
-    """Another process holds the run."""
+_NOTE_SECONDS = 2.0
+_WARM_UP_STEPS, _TIMED_STEPS = 3, 5
 
 
 class Performer:
@@ -44,49 +51,90 @@ class Performer:
     def perform(self, job: Job, on_step: Callable[[int], None]) -> None:
         """A fault of the run ends up in its record. Trouble with files or code raises InputError instead."""
         try:
-            with holding(job), self._torch_settings():
-                state = job.state(self._options.retry_failed)
-                if state in ("train", "score"):
-                    remove_partial_files(job.folder.path)
-                    require_same_code(job.spec)
-                    self._load(job)
-                    write_record(job.folder.record, self._outcome(job, on_step))
+            with holding(job.folder), self._torch_settings():
+                if job.is_pending(self._options.retry_failed):
+                    self._advance(job, on_step)
         except OSError as error:
-            raise InputError(
+            raise (Halt if is_storage_error(error) else InputError)(
                 f"Cannot write in {job.folder.path}: {error.strerror or error}. Finished runs are safe. "
                 "Make room or mend the permissions, then repeat the command to resume."
             ) from error
 
-    def _outcome(self, job: Job, on_step: Callable[[int], None]) -> Record:
-        record = job.folder.read()
-        if record and record["status"] == "ok":
+    def seconds_per_step(self, job: Job) -> float:
+        """The median of a few steps. Nothing is written."""
+        with self._torch_settings():
+            self._load(job)
+            endless = replace(job.spec, training={**job.spec.training, "steps": 10**6})
+            trainer = Trainer(build_model(endless, self._dataset), 0, self._device, self._options.compile)
+            times = []
+            for _ in itertools.islice(trainer.steps(self._images("train")), _WARM_UP_STEPS + _TIMED_STEPS):
+                next(trainer.model.parameters()).sum().item()  # waits for the device
+                times.append(time.perf_counter())
+        return statistics.median(
+            end - start for start, end in itertools.pairwise(times[_WARM_UP_STEPS - 1 :])
+        )
+
+    def _advance(self, job: Job, on_step: Callable[[int], None]) -> None:
+        remove_partial_files(job.folder.path)
+        write_note(job.folder, job.spec.training["steps"] - job.steps_left())
+        try:
+            require_same_code(job.spec)
+            self._load(job)
+            record = job.folder.read()
+            is_trained = record and record["status"] == "ok"
+            outcome = self._rescored(job, record) if is_trained else self._outcome(job, on_step)
+            write_record(job.folder.record, outcome)
+        except (InputError, OSError) as error:
+            write_note(job.folder, noted_step(job.folder), without_paths(str(error)))
+            raise
+        if job.folder.weights.exists():
+            job.folder.checkpoint.unlink(missing_ok=True)
+        remove_note(job.folder)
+
+    def _rescored(self, job: Job, record: Record | None) -> Record:
+        """Whatever goes wrong, a finished run keeps its record."""
+        try:
             return self._scored(job, record)
-        reached = 0
+        except (InputError, OSError):
+            raise
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{run_title(job.spec)} could not be scored ({type(error).__name__}: {error}). "
+                "Its record and weights are kept."
+            ) from error
+
+    def _outcome(self, job: Job, on_step: Callable[[int], None]) -> Record:
+        steps, reached, noted = job.spec.training["steps"], 0, 0.0
 
         def note_step(step: int) -> None:
-            nonlocal reached
+            nonlocal reached, noted
             reached = step
             on_step(step)
+            if step == steps or time.monotonic() - noted > _NOTE_SECONDS:
+                write_note(job.folder, step)
+                noted = time.monotonic()
 
+        job.folder.error_log.unlink(missing_ok=True)
         try:
-            if not job.folder.weights.exists():
+            if not has_weights(job.spec, job.folder):
                 self._train(job, note_step)
-            reached = job.spec.training["steps"]
-            record = self._scored(job, None)
+            reached = steps
+            return self._scored(job, None)
         except Diverged as error:
+            job.folder.checkpoint.unlink(missing_ok=True)  # it may be beyond saving too
             return failed_record(job.spec, error.step, str(error))
         except NonFiniteOutput as error:
             return failed_record(job.spec, reached, str(error))
         except (Exception, SystemExit) as error:
-            if is_storage_error(error):
+            if _is_about_files(error, job):
                 raise
             write_text(job.folder.error_log, traceback.format_exc())
-            step = min(reached + 1, job.spec.training["steps"])
-            return failed_record(job.spec, step, without_paths(f"{type(error).__name__}: {error}"))
-        job.folder.error_log.unlink(missing_ok=True)
-        return record
+            cause = without_paths(f"{type(error).__name__}: {error}")
+            return failed_record(job.spec, min(reached + 1, steps), cause)
 
     def _train(self, job: Job, on_step: Callable[[int], None]) -> None:
+        if self._options.compile:
+            torch.compiler.reset()  # after a few models, torch would quietly stop compiling
         model = build_model(job.spec, self._dataset)
         trainer = Trainer(model, job.spec.seed, self._device, self._options.compile)
         validation = self._images("validation") if trainer.settings.validate_every else None
@@ -139,16 +187,10 @@ class Performer:
                 torch.use_deterministic_algorithms(deterministic)
 
 
-@contextmanager
-def holding(job: Job) -> Iterator[None]:
-    """Be the only process at work in the job's folder. The system frees the lock if its holder dies."""
-    job.folder.path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(job.folder.lock)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise Busy from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _is_about_files(error: BaseException, job: Job) -> bool:
+    """Whether the storage is at fault, and not the run."""
+    if isinstance(error, OSError):
+        return is_storage_error(error) or str(error.filename).startswith(str(job.folder.path))
+    if isinstance(error, InputError):
+        return isinstance(error, NewerFile) or isinstance(error.__cause__, OSError)
+    return False

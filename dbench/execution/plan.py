@@ -1,10 +1,13 @@
 """A request to a list of jobs. Everything that can be refused is refused here, before any training."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,6 +19,7 @@ from dbench.datasets.catalogue import dataset_status, load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.execution.jobs import Job
+from dbench.execution.status import write_plan
 from dbench.hashing import digest
 from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, MODELS
@@ -39,7 +43,7 @@ def parse_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
     text = str(seeds).replace(" ", "") if isinstance(seeds, str | Integral) else None
     spans: list[range] = []
     if text is None and isinstance(seeds, Iterable):
-        listed = list(seeds)
+        listed: list[Any] = list(seeds)
         if all(isinstance(seed, Integral) and int(seed) >= 0 for seed in listed):
             spans = [range(int(seed), int(seed) + 1) for seed in listed]
     elif text and re.fullmatch(r"[0-9]{1,9}", text):
@@ -120,10 +124,21 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
             for seeded in (replace(spec, seed=seed) for seed in row.seeds):
                 jobs[seeded.id] = Job(seeded, source, RunFolder.of(seeded, out))
     if not dry_run:
-        for parent in {job.folder.path.parent for job in jobs.values() if job.state() != "done"}:
-            require_writable(parent)
+        _announce(jobs.values())
     # Seed 0 of every row first, so that a table fills evenly.
     return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def _announce(jobs: Iterable[Job]) -> None:
+    """Leave word of the plan in each unfinished row's folder, for `dbench status`."""
+    by_row = defaultdict(list)
+    for job in jobs:
+        by_row[job.folder.path.parent].append(job)
+    unfinished = {row: own for row, own in by_row.items() if any(job.state() != "done" for job in own)}
+    for row, own in unfinished.items():
+        require_writable(row)
+        with suppress(OSError):  # the runs will report a full disk
+            write_plan(row, own[0].spec, [job.spec.seed for job in own])
 
 
 def needs_fetching(dataset: str) -> bool:

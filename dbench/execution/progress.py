@@ -10,6 +10,7 @@ from typing import Self
 from tqdm import tqdm
 
 from dbench.execution.jobs import Job
+from dbench.execution.wording import duration
 
 log = logging.getLogger(__name__)
 
@@ -19,9 +20,7 @@ _LONG_SECONDS = 3600
 
 class Progress:
     def __init__(self, jobs: Sequence[Job], devices: Sequence[str]) -> None:
-        self._left = {
-            job.spec.id: 0 if job.folder.weights.exists() else job.spec.training["steps"] for job in jobs
-        }
+        self._left = {job.folder: job.steps_left() for job in jobs}
         self._jobs, self._devices = jobs, devices
         self._finished = 0
         self._estimated = self._told_busy = False
@@ -73,8 +72,9 @@ class Progress:
         return f"{self._finished}/{len(self._jobs)} runs"
 
     def _advance(self, job: Job, left: int) -> None:
-        self._bar.update(self._left[job.spec.id] - left)
-        self._left[job.spec.id] = left
+        if left < self._left[job.folder]:  # a resumed run first repeats the steps since its checkpoint
+            self._bar.update(self._left[job.folder] - left)
+            self._left[job.folder] = left
 
     def _announce(self, job: Job, seconds_per_step: float) -> None:
         workers = [0] * len(self._devices)
@@ -86,10 +86,3 @@ class Progress:
             is_quick = job.spec.protocol["name"] == "quick"
             remedy = "Use fewer seeds or a GPU" if is_quick else "--protocol quick takes minutes a seed"
             log.warning("That is hours on this CPU. %s. After Ctrl-C, the same command resumes.", remedy)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * size:
-            return f"{seconds / size:.1f} {unit}"
-    return f"{seconds:.0f} seconds"

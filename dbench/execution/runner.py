@@ -12,9 +12,12 @@ from dbench.config.spec import RunSpec
 from dbench.config.study import Study, look_alike
 from dbench.errors import InputError
 from dbench.evaluation.trained import dataset_of, require_same_code
-from dbench.execution.jobs import Job, Options
+from dbench.execution import slurm
+from dbench.execution.jobs import Job
 from dbench.execution.local import run_locally, worker_devices
+from dbench.execution.options import Options
 from dbench.execution.plan import Row, merged, parse_seeds, plan_jobs, resolve_rows, split_names
+from dbench.execution.wording import run_title
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import load_plugin
 from dbench.results.record import Record
@@ -29,6 +32,7 @@ Paths = str | Path | Iterable[str | Path]
 class Outcome:
     records: list[Record]
     problems: list[str]  # failed runs and metrics, and jobs that were blocked
+    queued: int = 0  # runs left to Slurm
 
 
 def run(
@@ -47,8 +51,9 @@ def run(
 ) -> list[Record]:
     """Train and score every model on every dataset for every seed, as `dbench run` does.
 
-    Returns the result records, those of failed seeds included. `options` are device, jobs, threads,
-    retry_failed, checkpoint_seconds, compile and deterministic. Bad input raises `InputError`.
+    Returns the result records, those of failed seeds included. `options` are the execution flags, such
+    as device, jobs and retry_failed. With executor="slurm" it returns at once, with the records that exist.
+    Bad input raises `InputError`.
     """
     execution = checked_options(**options)
     rows = request_rows(model, dataset, seeds, protocol, steps, metrics, gin_files, bindings, plugins)
@@ -92,12 +97,19 @@ def evaluate(
 ) -> list[Record]:
     """Add scores to trained runs, as `dbench evaluate` does. `dataset` is the path of a user's own data."""
     execution = checked_options(**options)
+    if execution.executor != "local":
+        raise InputError(
+            "evaluate scores on this machine. On Slurm, repeat the run or sweep with more metrics."
+        )
     return _logged(execute(scoring_jobs(results, metrics, dataset, plugins), execution))
 
 
 def checked_options(**options: Any) -> Options:
     checked = Options(**options)
-    worker_devices(checked, 1)
+    if checked.executor == "slurm":
+        slurm.Request.of(checked).parameters()
+    else:
+        worker_devices(checked, 1)
     return checked
 
 
@@ -170,32 +182,25 @@ def scoring_jobs(
 
 
 def execute(jobs: Sequence[Job], options: Options) -> Outcome:
-    pending = [job for job in jobs if job.state(options.retry_failed) in ("train", "score")]
+    pending = [job for job in jobs if job.is_pending(options.retry_failed)]
     if len(pending) < len(jobs):
         log.info("%d of %d runs are already finished.", len(jobs) - len(pending), len(jobs))
-    problems = run_locally(pending, options) if pending else []
-    records = []
+    problems, queued = [], set()
+    if pending and options.executor == "slurm":
+        slurm.submit(pending, options)
+        queued = {job.folder for job in pending}
+    elif pending:
+        problems = run_locally(pending, options)
+    records, was_blocked = [], bool(problems)
     for job in jobs:
+        if job.folder in queued:
+            continue
         if record := job.folder.read():
             records.append(record)
-            problems += _faults(job, record)
-        elif not problems:
-            problems.append(f"{job.spec.label} left no record. Repeat the command.")
-    return Outcome(records, list(dict.fromkeys(problems)))
-
-
-def _faults(job: Job, record: Record) -> list[str]:
-    if failure := record["failure"]:
-        details = f" See {job.folder.error_log}." if job.folder.error_log.exists() else ""
-        cause = failure["cause"].rstrip(".")
-        return [
-            f"{job.spec.label} failed at step {failure['step']}: {cause}.{details} --retry-failed tries again."
-        ]
-    return [
-        f"{job.spec.label}: the metric {name} failed ({cause}). The weights are kept; the same command tries again."
-        for name in job.spec.metrics
-        for cause in record["metrics"].get(name, {}).get("failed", {}).values()
-    ]
+            problems += job.faults(record)
+        elif not was_blocked:
+            problems.append(f"{run_title(job.spec)} left no record. Repeat the command.")
+    return Outcome(records, list(dict.fromkeys(problems)), len(queued))
 
 
 def _logged(outcome: Outcome) -> list[Record]:

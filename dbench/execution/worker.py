@@ -8,8 +8,10 @@ import logging
 import os
 import queue
 import signal
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any, TextIO
 
@@ -32,18 +34,27 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), encoding="utf-8"), os.fdopen(os.dup(1), "w", encoding="utf-8")
     # Whatever a plugin prints or reads stays out of the conversation.
     os.dup2(2, 1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.stdout = sys.stderr  # unbuffered, as workers are ended without warning
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    if hasattr(os, "register_at_fork"):  # a plugin's own children would hide this process's death
+        os.register_at_fork(after_in_child=lambda: os.dup2(nothing, replies.fileno()))
     messages: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, messages), daemon=True).start()
 
     def send(event: str, value: Any) -> None:
         try:
-            print(json.dumps([event, value]), file=replies, flush=True)
+            replies.write(json.dumps([event, value]) + "\n")
+            replies.flush()
         except BrokenPipeError:
             os._exit(0)
 
     logging.getLogger("dbench").addHandler(_Forward(send))
-    _serve(lambda: json.loads(messages.get()), send)
+    try:
+        _serve(lambda: json.loads(messages.get()), send)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)  # an orderly exit would wait for any thread that a plugin left running
 
 
 def _listen(requests: TextIO, messages: "queue.SimpleQueue[str]") -> None:
@@ -55,12 +66,15 @@ def _listen(requests: TextIO, messages: "queue.SimpleQueue[str]") -> None:
 def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
     # Imported once the listener runs, as loading torch takes seconds.
     from dbench.errors import InputError
-    from dbench.execution.jobs import Job, Options
-    from dbench.execution.perform import Busy, Performer
+    from dbench.execution.jobs import Job
+    from dbench.execution.locking import Busy, Halt
+    from dbench.execution.options import Options
+    from dbench.execution.perform import Performer
     from dbench.networks.allocator import keep_freed_memory
     from dbench.plugins import load_listed
 
     keep_freed_memory()
+    send("ready", None)
     reported = 0.0
 
     def on_step(step: int) -> None:
@@ -79,6 +93,8 @@ def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
             send("finished", None)
         except Busy:
             send("busy", None)
+        except Halt as error:
+            send("halt", str(error))
         except InputError as error:
             send("blocked", str(error))
 

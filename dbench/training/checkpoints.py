@@ -18,6 +18,10 @@ class DamagedFile(InputError):
     pass
 
 
+class NewerFile(InputError):
+    pass
+
+
 def save(path: Path, state: Mapping[str, Any]) -> None:
     # Serialised in memory first, so that a full disk raises an OSError and not torch's own error.
     content = io.BytesIO()
@@ -35,7 +39,7 @@ def load(path: Path) -> dict[str, Any]:
     except Exception:  # a damaged archive can raise nearly anything
         newer, intact = False, False
     if newer:
-        raise InputError(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
+        raise NewerFile(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
     if not intact:
         raise DamagedFile(
             f"{path} is damaged. Restore it from a copy, or delete its folder to train it again."

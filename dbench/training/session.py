@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,16 +59,26 @@ def train_in_folder(
     folder.checkpoint.unlink(missing_ok=True)
 
 
+def has_weights(spec: RunSpec, folder: RunFolder) -> bool:
+    """Whether an unfinished run needs only its scores."""
+    return _sound_file(folder.weights, spec) is not None
+
+
+def _sound_file(path: Path, spec: RunSpec) -> dict[str, Any] | None:
+    """What `path` holds. A file that is of no use to this run is removed."""
+    if not path.exists():
+        return None
+    with suppress(checkpoints.DamagedFile):
+        if (saved := checkpoints.load(path))["id"] == spec.id:
+            return saved
+    log.warning("%s is damaged or belongs to another run, so this seed is trained again.", path)
+    path.unlink()
+    return None
+
+
 def _resume(trainer: Trainer, spec: RunSpec, folder: RunFolder) -> float:
     """The seconds of training that the checkpoint holds."""
-    if not folder.checkpoint.exists():
-        return 0.0
-    try:
-        saved = checkpoints.load(folder.checkpoint)
-    except checkpoints.DamagedFile:
-        saved = {"id": None}
-    if saved["id"] != spec.id:
-        log.warning("%s is damaged or belongs to another run, so this seed starts again.", folder.checkpoint)
+    if not (saved := _sound_file(folder.checkpoint, spec)):
         return 0.0
     torch.set_num_threads(saved["threads"])  # sums round differently at another thread count
     trainer.restore(saved["trainer"])

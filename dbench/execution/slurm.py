@@ -1,0 +1,217 @@
+"""Handing jobs to Slurm as job arrays, through submitit.
+
+Each task of an array runs its share as a local command would, so nothing here needs to stay alive. What is
+finished comes from the results folder, and what is queued from `squeue` and the lists in OUT/.slurm/.
+"""
+
+import json
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from dbench.errors import InputError
+from dbench.execution.jobs import Job
+from dbench.execution.local import run_locally
+from dbench.execution.options import RUNS_PER_GPU, Options
+from dbench.execution.wording import run_title
+from dbench.files import write_text
+from dbench.plugins import load_listed
+
+log = logging.getLogger(__name__)
+
+_MINUTES = 240
+_WARNING_SECONDS = 60
+_MOST_TIMEOUTS = 200
+_ARRAY_SIZE = 1000  # within Slurm's default MaxArraySize
+_NAME_PREFIX = "dbench-"
+# Requeueing and the detection of queued runs depend on these.
+_OWN_OPTIONS = {"array", "error", "job-name", "no-requeue", "nodes", "ntasks", "output", "signal", "time"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What each Slurm job asks for and does."""
+
+    gpus: int
+    runs: int
+    minutes: int
+    options: Options  # of the local command inside it
+
+    @classmethod
+    def of(cls, options: Options) -> "Request":
+        device, gpus = options.device.lower(), options.slurm_gpus
+        gpus = int(device == "cuda") if gpus is None else gpus
+        if device not in ("auto", "cuda" if gpus else "cpu"):
+            raise InputError(
+                f"--device {options.device} does not suit Slurm jobs with {gpus} GPUs. Leave it out, and set "
+                "--slurm-gpus."
+            )
+        runs = options.slurm_runs_per_job or options.jobs or RUNS_PER_GPU * gpus or 1
+        workers = min(runs, options.jobs or RUNS_PER_GPU * max(gpus, 1))
+        inside = replace(options, device="cuda" if gpus else "cpu", jobs=workers)
+        return cls(gpus, runs, options.slurm_time or _MINUTES, inside)
+
+    @property
+    def cpus(self) -> int:
+        return (self.options.jobs or 1) * self.options.threads
+
+    def describe(self, run_count: int) -> str:
+        return (
+            f"{-(-run_count // self.runs)} Slurm jobs (each: runs {self.runs}, CPUs {self.cpus}, "
+            f"GPUs {self.gpus}, minutes {self.minutes})"
+        )
+
+    def parameters(self) -> dict[str, Any]:
+        """For submitit."""
+        further: dict[str, Any] = {"requeue": True}
+        for option in self.options.slurm_option or ():
+            name, _, value = option.removeprefix("--").partition("=")
+            if (name := name.replace("_", "-")) in _OWN_OPTIONS:
+                remedy = "Use --slurm-time" if name == "time" else "Remove it"
+                raise InputError(f"dbench sets sbatch's --{name} itself. {remedy}.")
+            further[name.replace("-", "_")] = value or True
+        return {
+            "partition": self.options.slurm_partition,
+            "time": self.minutes,
+            "cpus_per_task": self.cpus,
+            "gpus_per_node": self.gpus or None,
+            "signal_delay_s": _WARNING_SECONDS,
+            "array_parallelism": _ARRAY_SIZE,
+            "stderr_to_stdout": True,
+            # Since Slurm 22.05, srun does not take this from sbatch.
+            "srun_args": [f"--cpus-per-task={further.get('cpus_per_task', self.cpus)}"],
+            "additional_parameters": further,
+        }
+
+
+def submit(jobs: Sequence[Job], options: Options) -> None:
+    """See that each of `jobs` is in the queue, once."""
+    require_slurm()
+    request, folder = Request.of(options), jobs[0].out.absolute() / ".slurm"
+    if "%" in str(folder) or not str(folder).isprintable():
+        raise InputError(
+            f"Slurm cannot keep its logs in {str(folder)!r}. Choose an --out with a plainer path."
+        )
+    for job in jobs:
+        if job.plugins() is None:
+            raise InputError(
+                f"{run_title(job.spec)} needs code that exists only in this process. Put it in a plugin file."
+            )
+    try:
+        folder.mkdir(exist_ok=True)
+        with filelock.FileLock(folder / ".lock"):
+            queued = _queued_runs(folder)
+            # A task may have finished since the caller looked.
+            new = [job for job in jobs if job.spec.id not in queued and job.is_pending(options.retry_failed)]
+            if waiting := sum(job.spec.id in queued for job in jobs):
+                log.info("%d runs are already in Slurm's queue.", waiting)
+            # One dataset to a worker for as long as possible.
+            new.sort(key=lambda job: job.dataset_source)
+            shares = [new[start : start + request.runs] for start in range(0, len(new), request.runs)]
+            for start in range(0, len(shares), _ARRAY_SIZE):
+                _submit_array(shares[start : start + _ARRAY_SIZE], request, folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. Make room, then repeat the command."
+        ) from error
+
+
+def require_slurm() -> None:
+    if not find_spec("submitit"):
+        raise InputError("--executor slurm needs submitit. Install it with: pip install 'dbench[slurm]'")
+    for program in ("sbatch", "squeue", "srun"):
+        if not shutil.which(program):
+            raise InputError(
+                f"--executor slurm needs {program}, which is not on the PATH. Run this on a cluster's login "
+                "node, or leave the flag out to train here."
+            )
+
+
+def _queued_runs(folder: Path) -> set[str]:
+    """The ids of the runs whose tasks wait or run. The lists of arrays that have ended are removed."""
+    lists = {path.stem: path for path in folder.glob(f"{_NAME_PREFIX}*.json")}
+    if not lists:
+        return set()
+    answer = subprocess.run(
+        ["squeue", "--all", "--array", "--noheader", "--format=%j %K", f"--name={','.join(lists)}"],
+        capture_output=True,
+        text=True,
+        env={name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")},
+    )
+    if answer.returncode:
+        raise InputError(
+            f"squeue failed, so nothing was submitted: {answer.stderr.strip()}. Try again later."
+        )
+    tasks: dict[str, list[int]] = {}
+    for name, index in map(str.split, answer.stdout.splitlines()):
+        tasks.setdefault(name, []).append(int(index) if index.isdigit() else 0)  # a lone job is no array
+    queued = set()
+    for name, path in lists.items():
+        if name not in tasks:
+            path.unlink()
+            continue
+        try:
+            shares = json.loads(path.read_bytes())
+            queued |= {run for index in tasks[name] for run in shares[index]}
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged. Run `scancel --name {name}`, then repeat the command."
+            ) from error
+    return queued
+
+
+def _submit_array(shares: Sequence[Sequence[Job]], request: Request, folder: Path) -> None:
+    import submitit
+
+    name = _NAME_PREFIX + uuid.uuid4().hex[:10]
+    # Written first, so that nothing is ever queued unlisted.
+    write_text(folder / f"{name}.json", json.dumps([[job.spec.id for job in share] for share in shares]))
+    executor = submitit.SlurmExecutor(folder / name, max_num_timeout=_MOST_TIMEOUTS)
+    executor.update_parameters(job_name=name, **request.parameters())
+    messages = [[job.as_message(request.options) for job in share] for share in shares]
+    try:
+        tasks = executor.map_array(_Task([os.path.abspath(path) for path in sys.path]), messages)  # noqa: PTH100
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+        raise InputError(
+            f"Slurm refused the jobs: {' '.join(str(error).split()).rstrip('.')}. Change the --slurm-* flags, "
+            "or wait for room in the queue, then repeat the command."
+        ) from error
+    count, array = sum(map(len, shares)), tasks[0].job_id.partition("_")[0]
+    log.info(
+        "Submitted %d runs as job %s: %s. Logs: %s", count, array, request.describe(count), folder / name
+    )
+
+
+@dataclass(frozen=True)
+class _Task:
+    """What a Slurm job runs."""
+
+    module_path: list[str]
+
+    def __call__(self, messages: list[dict[str, Any]]) -> None:
+        sys.path += [path for path in self.module_path if path not in sys.path]
+        options, jobs = Options(**messages[0]["options"]), list(map(Job.from_message, messages))
+        for message in messages:
+            load_listed(**message["plugins"])
+        pending = [job for job in jobs if job.is_pending(options.retry_failed)]
+        problems = run_locally(pending, options) if pending else []
+        for job in jobs:
+            problems += job.faults(record) if (record := job.folder.read()) else []
+        if problems:
+            sys.exit("\n".join(problems))
+
+    def checkpoint(self, messages: list[dict[str, Any]]) -> Any:
+        """Asks submitit to requeue the same call. The runs' own checkpoints hold the progress."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self, messages)
