@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dbench.config.spec import Training
+from dbench.datasets.groupings import Grouping
 from dbench.networks.family import Networks
 
 
@@ -32,6 +33,13 @@ class Context:
             "fused": all(parameter.device.type in ("cpu", "cuda") for parameter in parameters),
         }
         return torch.optim.Adam(parameters, **(options | changes))
+
+
+class Groups(NamedTuple):
+    """The batch of a model that has a `grouping`."""
+
+    images: Tensor  # groups x members x C x H x W
+    offsets: Tensor | None  # groups x members x factors, in radians, if the grouping tells them
 
 
 class Losses:
@@ -63,6 +71,8 @@ class Model(nn.Module):
 
     # Models are ranked only against others with the same supervision.
     supervision: ClassVar[str] = "unsupervised"
+    # With a grouping, `loss` gets `Groups` of related images in place of single ones.
+    grouping: Grouping | None = None
     # Code columns that belong together, if the method says so.
     latent_blocks: tuple[tuple[int, ...], ...] | None = None
 
@@ -74,7 +84,7 @@ class Model(nn.Module):
         """The representation, B x L. In evaluation mode it is deterministic and ignores the rest of the batch."""
         raise NotImplementedError(f"{type(self).__name__} needs an encode(images) method.")
 
-    def loss(self, batch: Tensor, step: Tensor) -> Losses:
+    def loss(self, batch: Any, step: Tensor) -> Losses:
         """The objectives on a batch of images. `step` counts from 0, as a tensor on the device."""
         raise NotImplementedError(f"{type(self).__name__} needs a loss(batch, step) method.")
 

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +50,7 @@ class LSBDVAE(Model):
         angles = 2 * math.pi * (codes + self.cuts)
         return self.decoder(torch.stack([angles.cos(), angles.sin()], dim=2).flatten(1)).sigmoid()
 
-    def loss(self, batch: Tensor, step: Tensor) -> Losses:
+    def loss(self, batch: Any, step: Tensor) -> Losses:
         centres, log_time = self.posterior(batch)
         reconstruction = cross_entropy(self.decoder(diffuse(centres, log_time).flatten(1)), batch)
         kl = circle_kl(log_time)

@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,10 @@ class Posterior(NamedTuple):
     mean: Tensor
     log_variance: Tensor
     sample: Tensor
+
+    @classmethod
+    def drawn(cls, mean: Tensor, log_variance: Tensor) -> "Posterior":
+        return cls(mean, log_variance, mean + (0.5 * log_variance).exp() * torch.randn_like(mean))
 
     def kl(self) -> Tensor:
         """KL to the standard normal: ½ Σ_j (μ_j² + v_j − log v_j − 1), averaged over the batch."""
@@ -40,13 +44,12 @@ class VAE(Model):
         return self.decoder(codes).sigmoid()
 
     def posterior(self, images: Tensor) -> Posterior:
-        mean, log_variance = self.encoder(images).chunk(2, dim=1)
-        return Posterior(mean, log_variance, mean + (0.5 * log_variance).exp() * torch.randn_like(mean))
+        return Posterior.drawn(*self.encoder(images).chunk(2, dim=1))
 
     def regulariser(self, posterior: Posterior, step: Tensor) -> Tensor:
         return posterior.kl()
 
-    def loss(self, batch: Tensor, step: Tensor) -> Losses:
+    def loss(self, batch: Any, step: Tensor) -> Losses:
         return self.loss_given(self.posterior(batch), batch, step)
 
     def loss_given(self, posterior: Posterior, batch: Tensor, step: Tensor) -> Losses:

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from dbench.datasets.cache import cached_array
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.groupings import Grid, Grouping
 from dbench.hashing import digest, stream_seed
+from dbench.models.contract import Groups
 from dbench.networks.pixels import to_unit_range
 from dbench.training.devices import has_room_for
 
@@ -36,6 +38,15 @@ class DeviceImages:
             yield from self._batches(order[skipped * batch_size : per_epoch * batch_size], batch_size)
             epoch, skipped = epoch + 1, 0
 
+    def grouped(
+        self, grouping: Grouping, batch_size: int, seed: int, first_step: int = 0
+    ) -> Iterator[Tensor | Groups]:
+        grid = Grid(self._dataset, self._rows)
+        for positions, offsets in grouping.draws(grid, batch_size, stream_seed(seed, "batches"), first_step):
+            images = next(self._batches(positions.ravel(), positions.size))
+            angles = None if offsets is None else _send(offsets.astype(np.float32), self._device)
+            yield Groups(images.unflatten(0, positions.shape), angles) if positions.ndim == 2 else images
+
     def sample(self, count: int, batch_size: int) -> Iterator[Tensor]:
         return self._batches(np.random.default_rng(0).permutation(len(self))[:count], batch_size)
 
@@ -47,7 +58,7 @@ class DeviceImages:
     def _batches(self, positions: np.ndarray, batch_size: int) -> Iterator[Tensor]:
         starts = range(0, len(positions), batch_size)
         if self._resident is not None:
-            on_device = torch.from_numpy(positions).to(self._device)
+            on_device = _send(positions, self._device)
             for start in starts:
                 yield to_unit_range(self._resident[on_device[start : start + batch_size]])
         else:
@@ -72,7 +83,10 @@ class DeviceImages:
 
 def read_images(dataset: Dataset, rows: np.ndarray, device: torch.device) -> Tensor:
     """Those rows as a model takes them."""
-    pixels = torch.from_numpy(dataset.images(rows))
-    if device.type == "cuda":
-        return to_unit_range(pixels.pin_memory().to(device, non_blocking=True))
-    return to_unit_range(pixels.to(device))
+    return to_unit_range(_send(dataset.images(rows), device))
+
+
+def _send(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work queued there."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.groupings import Grid
+from dbench.errors import InputError
 from dbench.hashing import stream_seed
 from dbench.models.contract import Context, Model
 from dbench.networks.family import Networks
@@ -23,7 +25,18 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
         networks = _HalfPrecisionNetworks(networks)
     context = Context(shape, spec.networks["latent_size"], networks, training, len(dataset.training_rows))
     torch.manual_seed(stream_seed(spec.seed, "initialisation"))
-    return method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))
+    model = method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))
+    if model.grouping:
+        if model.supervision == Model.supervision:
+            raise InputError(
+                'A grouping is a form of supervision. Set supervision = "weakly_supervised" on the class.'
+            )
+        model.grouping.check(Grid(dataset, dataset.training_rows), context.latent_size)
+        if training.validate_every:
+            raise InputError(
+                "It has no loss on single validation images. Add --bind 'training.validate_every=None'."
+            )
+    return model
 
 
 class _HalfPrecisionNetworks(Networks):
@@ -38,6 +51,10 @@ class _HalfPrecisionNetworks(Networks):
 
     def decoder(self, inputs: int, channels: int | None = None) -> nn.Module:
         return _HalfPrecision(self._networks.decoder(inputs, channels), exact_layer=0)
+
+    def hidden_activations(self, decoder: nn.Module, codes: Tensor) -> list[Tensor]:
+        # In float32: second differences would drown in bfloat16's rounding.
+        return self._networks.hidden_activations(decoder.get_submodule("network"), codes)
 
 
 class _HalfPrecision(nn.Module):

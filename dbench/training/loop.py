@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dbench.config.spec import Training
 from dbench.hashing import stream_seed
-from dbench.models.contract import Losses, Model
+from dbench.models.contract import Groups, Losses, Model
 from dbench.training.batches import DeviceImages
 from dbench.training.devices import random_state, set_random_state
 from dbench.training.history import Diverged, History
@@ -41,7 +41,7 @@ class Trainer:
             with torch.no_grad():
                 self.model.prepare(images)
             torch.manual_seed(stream_seed(self._seed, "noise"))
-        batches = images.shuffled(self.settings.batch_size, self._seed, self.step)
+        batches = self.batches(images)
         every = self.settings.validate_every
         while self.step < self.settings.steps:
             losses = self.take_step(next(batches))
@@ -51,7 +51,12 @@ class Trainer:
             yield self.step
         self._finish(images)
 
-    def take_step(self, batch: Tensor) -> Losses:
+    def batches(self, images: DeviceImages) -> Iterator[Tensor | Groups]:
+        """What the model trains on, from the current step."""
+        order = (self.settings.batch_size, self._seed, self.step)
+        return images.grouped(self.model.grouping, *order) if self.model.grouping else images.shuffled(*order)
+
+    def take_step(self, batch: Tensor | Groups) -> Losses:
         """One update, with no wait for the device."""
         share = learning_rate_share(self.settings, self.step)
         for group, rate in zip(self._groups, self._full_rates, strict=True):
