@@ -1,6 +1,9 @@
 """What a protocol gives a model to build with."""
 
-from torch import nn
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
 
 
 class Networks:
@@ -22,3 +25,30 @@ class Networks:
         `channels` defaults to the image's.
         """
         raise NotImplementedError
+
+    def hidden_activations(self, decoder: nn.Module, codes: Tensor) -> list[Tensor]:
+        """What a curvature penalty acts on: the output of each nonlinearity of `decoder` but the last.
+
+        A decoder that is no plain sequence of layers gives its own output instead.
+        """
+        layers = list(decoder) if isinstance(decoder, nn.Sequential) else [decoder]
+        ends = [index for index, layer in enumerate(layers) if isinstance(layer, nn.ReLU | nn.LeakyReLU)][:-1]
+        ends = ends or [len(layers) - 1]
+        activations = []
+        with _running_statistics(decoder):
+            for index, layer in enumerate(layers[: ends[-1] + 1]):
+                codes = layer(codes)
+                if index in ends:
+                    activations.append(codes)
+        return activations
+
+
+@contextmanager
+def _running_statistics(network: nn.Module) -> Iterator[None]:
+    """With batch statistics, one image's activations would depend on the other images' codes."""
+    training = network.training
+    network.eval()
+    try:
+        yield
+    finally:
+        network.train(training)

@@ -36,7 +36,7 @@ def test_block_images_sum_to_the_image(name):
 
 def test_masks_let_one_block_hide_another():
     model = model_for("masked", f"masked.blocks={UNEQUAL}").eval()
-    front, back = model.decoder.networks
+    front, _ = model.decoder.networks
     front[-1].bias.data[-1] = 100
     codes = model.encode(random_images())
     torch.testing.assert_close(model.decode(codes), front(codes[:, [0, 2]])[:, :3])

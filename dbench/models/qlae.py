@@ -1,0 +1,55 @@
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from dbench.models.contract import Context, Losses
+from dbench.models.quantised import QuantisedAutoencoder, clipping, straight_through
+from dbench.registry import register_model
+from dbench.settings import AtLeastTwo, NonNegativeFloat, PositiveInt
+
+
+@register_model("qlae", version=1)
+class QLAE(QuantisedAutoencoder):
+    """Quantised-latent autoencoder: each latent takes one of a few learnt values (Hsu et al. 2023).
+
+    The code q_j is the value nearest to the encoder's output e_j. Loss = mean cross-entropy +
+    w·mean (sg(e) − q)² + w·mean (e − sg(q))². Decoupled `weight_decay` on the weight matrices is part of the method.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        latent_multiple: PositiveInt = 2,
+        levels: AtLeastTwo = 10,
+        commitment: NonNegativeFloat = 0.01,
+        weight_decay: NonNegativeFloat = 0.1,
+    ) -> None:
+        super().__init__(context, latent_multiple)
+        self.commitment, self.weight_decay = commitment, weight_decay
+        self.values = nn.Parameter(torch.linspace(-0.5, 0.5, levels).repeat(self.size, 1))
+
+    def quantise(self, outputs: Tensor) -> Tensor:
+        nearest = (outputs.detach()[:, :, None] - self.values.detach()).abs().argmin(2)
+        return self.values.gather(1, nearest.T).T
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self.quantise(self.encoder(images))
+
+    def loss(self, batch: Tensor, step: Tensor) -> Losses:
+        outputs = self.encoder(batch)
+        codes = self.quantise(outputs)
+        reconstruction = self.reconstruction(straight_through(outputs, codes), batch)
+        pulls = mse_loss(codes, outputs.detach()) + mse_loss(outputs, codes.detach())
+        return Losses(
+            reconstruction + self.commitment * pulls, reconstruction=reconstruction, quantisation=pulls
+        )
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        weights = [*self.encoder.parameters(), *self.decoder.parameters()]
+        optimizer = self.context.adam([self.values, *(one for one in weights if one.ndim < 2)])
+        matrices = [one for one in weights if one.ndim >= 2]
+        optimizer.add_param_group(
+            {"params": matrices, "weight_decay": self.weight_decay, "decoupled_weight_decay": True}
+        )
+        return [clipping(optimizer)]
