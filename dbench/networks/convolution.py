@@ -1,7 +1,8 @@
 """Convolutions rearranged into the shapes that CPU kernels are good at.
 
 Those kernels put output channels in the lanes of a vector, and are slowest on transposed convolutions. So
-a layer with few channels computes several neighbouring pixels as if they were channels.
+a layer with few channels computes several neighbouring pixels as if they were channels. A layer with enough
+channels only moves to channels-last memory.
 """
 
 import functools
@@ -108,8 +109,7 @@ def _convolved(images: Tensor, weight: Tensor, stride: int, padding: int) -> Ten
     run = _run_length(outputs, (images.shape[3] + 2 * padding - kernel) // stride + 1)
     wide = _rearranged(weight, _wide_kernel, stride, run)
     if inputs == 1:
-        # The same memory described as planes, for which grey images have a faster kernel.
-        images, wide = images.view(-1).view(images.shape), wide.view(-1).view(wide.shape)
+        images, wide = _as_grey(images), _as_grey(wide)
     return _regrouped(functional.conv2d(images, wide, None, (stride, run * stride), padding), outputs)
 
 
@@ -131,15 +131,22 @@ def _weight_gradient(fine: Tensor, coarse: Tensor, weight: Tensor, stride: int, 
 def _transposed(images: Tensor, weight: Tensor, stride: int, padding: int, height: int, width: int) -> Tensor:
     """`conv_transpose2d`, as a stride-1 convolution whose channels are the pixels of square tiles."""
     count, _, rows, columns = images.shape
-    _, outputs, _, kernel = weight.shape
+    inputs, outputs, _, kernel = weight.shape
     if stride == 1 and padding < kernel:
         return _convolved(images, weight.transpose(0, 1).flip(2, 3), 1, kernel - 1 - padding)
     # The last pixels of a strided convolution's input may lie beyond its last window.
     reach = max(height - (rows - 1) * stride, width - (columns - 1) * stride) + padding
     taps = math.ceil(max(kernel, reach) / stride)
-    tiles = functional.conv2d(images, _rearranged(weight, _tile_kernel, stride, taps), None, 1, taps - 1)
-    order = _pixel_order(tiles.shape[1:], stride, padding, height, width)
-    pixels = _rows(tiles).view(count, -1).index_select(1, order)
+    weight, margin = _rearranged(weight, _tile_kernel, stride, taps), taps - 1
+    if inputs < _LANES:
+        tiles = functional.conv2d(
+            _as_grey(images), _as_grey(weight), None, (1, inputs), (margin, margin * inputs)
+        )
+    else:
+        tiles = functional.conv2d(images, weight, None, 1, margin)
+    order = _pixel_order(tiles.shape[1:], tiles.stride()[1:], stride, padding, height, width)
+    size = tiles.numel() // count
+    pixels = tiles.as_strided((count, size), (size, 1)).index_select(1, order)
     return pixels.view(count, height, width, outputs).permute(0, 3, 1, 2)
 
 
@@ -160,7 +167,7 @@ def _tile_kernel(weight: Tensor, stride: int, taps: int) -> Tensor:
 def _rearranged(weight: Tensor, arrange: Callable[..., Tensor], *arguments: int) -> Tensor:
     """`arrange(weight, *arguments)`, channels-last, in one look-up: pads and flips of small axes are slow."""
     places = _places(weight.shape, arrange, *arguments)
-    values = torch.cat([weight.new_zeros(1), weight.flatten()]).index_select(0, places.view(-1))
+    values = functional.pad(weight.flatten(), (1, 0)).index_select(0, places.view(-1))
     return values.view(places.shape).permute(0, 3, 1, 2)
 
 
@@ -172,11 +179,15 @@ def _places(shape: torch.Size, arrange: Callable[..., Tensor], *arguments: int) 
 
 
 @functools.lru_cache(maxsize=64)
-def _pixel_order(tiles: torch.Size, stride: int, padding: int, height: int, width: int) -> Tensor:
-    """Where each value of the cropped image lies among channels-last tiles."""
+def _pixel_order(
+    tiles: torch.Size, layout: tuple[int, ...], stride: int, padding: int, height: int, width: int
+) -> Tensor:
+    """Where each value of the cropped image lies in the memory of one image's tiles."""
     _, rows, columns = tiles
-    places = torch.arange(tiles.numel(), device="cpu").view(rows, columns, stride, stride, -1)
-    places = places.transpose(1, 2).reshape(rows * stride, columns * stride, -1)
+    places = (
+        torch.arange(tiles.numel(), device="cpu").as_strided(tiles, layout).unflatten(0, (stride, stride, -1))
+    )
+    places = places.permute(3, 0, 4, 1, 2).reshape(rows * stride, columns * stride, -1)
     return places[padding : padding + height, padding : padding + width].flatten()
 
 
@@ -191,9 +202,18 @@ def _regrouped(images: Tensor, channels: int) -> Tensor:
     return _rows(images).view(count, height, -1, channels).permute(0, 3, 1, 2)
 
 
+def _as_grey(images: Tensor) -> Tensor:
+    """Each image as one plane, its channels side by side: the fastest kernel for few channels takes those."""
+    return _rows(images).view(len(images), 1, images.shape[2], -1)
+
+
 def _channels_last(images: Tensor) -> Tensor:
     # Unlike `contiguous`, this also sets the strides of a lone channel, from which kernels pick a layout.
-    return _regrouped(images, images.shape[1])
+    return (
+        _regrouped(images, 1)
+        if images.shape[1] == 1
+        else images.contiguous(memory_format=torch.channels_last)
+    )
 
 
 def _rows(images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Large dense layers through oneDNN, where PyTorch's default matrix library may not use the widest vectors."""
+"""Large dense layers through oneDNN, since PyTorch's default library may not use the widest vectors."""
 
 from typing import Any
 

@@ -21,8 +21,8 @@ _UPSAMPLING = (4, 2, 1)  # kernel size, stride, padding
 class ResNetNetworks(Networks):
     """A ResNet-18 encoder, not pretrained, and a decoder of dense layers and transposed convolutions.
 
-    Each has `depth` dense blocks of width `hidden`. The decoder's lead to one more block, which fills the
-    first feature map (64 x 4 x 4 for 64x64 images). Sides that 16 does not divide are decoded larger and cropped.
+    Each has `depth` dense blocks of width `hidden`. The decoder has one more, which fills the first feature
+    map (64 x 4 x 4 for 64x64 images). Sides that 16 does not divide are decoded larger and cropped.
     """
 
     def __init__(

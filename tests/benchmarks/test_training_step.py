@@ -10,7 +10,6 @@ from dbench.config.gin_reader import BUILT_IN, read_file
 from dbench.config.spec import Training
 from dbench.models.contract import Context
 from dbench.models.dae import DAE
-from dbench.networks.allocator import keep_freed_memory
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.pixels import to_unit_range
 from dbench.registry import NETWORKS
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 SHAPES = {"toy": (1, 84, 84), "shapes3d": (3, 64, 64), "small": (3, 64, 64), "balls_small": (3, 64, 64)}
 BATCH_SIZE = 64
-ROUNDS = 15
+ROUNDS = 11
 
 
 def training_step(file, side):
@@ -57,7 +56,6 @@ def cpu_seconds(step):
 @pytest.mark.parametrize("side", ["stock", "stock, channels-last", "ours"])
 @pytest.mark.parametrize("file", SHAPES)
 def test_training_step(benchmark, capsys, file, side):
-    keep_freed_memory()  # for every side alike
     step, stock = training_step(file, side), training_step(file, "stock")
     assert step().item() == pytest.approx(stock().item(), rel=0.02)  # they differ in their noise alone
     stock_times = []

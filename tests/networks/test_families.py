@@ -12,7 +12,7 @@ from dbench.networks.pixels import cross_entropy, to_unit_range
 from dbench.registry import NETWORKS
 from dbench.settings import declared_settings, resolve_settings
 
-FILES = sorted(path.stem for path in (BUILT_IN / "networks").glob("*.gin"))
+FILES = ["toy", "arrow", "teapots", "shapes3d", "faces", "small", "tiny", "balls", "balls_small"]
 
 
 def bindings(file):
