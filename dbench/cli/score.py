@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dbench.metrics.representation import Representation
 
 _log = logging.getLogger(__name__)
+_BETTER = {True: "higher", False: "lower", None: ""}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -124,8 +125,12 @@ def _as_text(result: dict[str, Any]) -> str:
     }
     references = result.get("references", {})
     rows = [
-        [name, value, *(scores.get(name) for scores in references.values())]
-        + ["higher" if declared[name]["higher_is_better"] else "lower"]
+        [
+            name,
+            value,
+            *(one.get(name) for one in references.values()),
+            _BETTER[declared[name]["higher_is_better"]],
+        ]
         for name, value in result["scores"].items()
     ]
     headers = ["score", "value", *(f"{kind} codes" for kind in references), "better"]

@@ -35,7 +35,7 @@ def read_table(
     if kind == "text":
         return read_text_table(path, options, expected_rows)
     if kind == "xlsx":
-        return read_workbook_table(path, options, expected_rows)
+        return read_workbook_table(path, options, role.name, expected_rows)
     arrays = list_arrays(path)
     array = find_array(arrays, key, role.usual_keys)
     tables = [array] if array else [one for name, one in arrays.items() if name != role.names_key]

@@ -19,7 +19,8 @@ from dbench.inputs.table import Column, Table, fold
 _log = logging.getLogger(__name__)
 
 _LABEL_NAME = re.compile(
-    r"(.*[ _.-])?(id|idx|index|name|path|file)|(row|sample|image|img|file|obs)[ _.-]?(id|idx|no|nr|num|number|name|path)?"
+    r"(.*[ _.-])?(id|idx|index|name|path|file)"
+    r"|(row|sample|image|img|file|obs)[ _.-]?(id|idx|no|nr|num|number|name|path)?"
     r"|#|no\.?|nr\.?|level_0"
 )
 _COUNTER_NAME = re.compile(r"|idx|index|level_0|row|#|no\.?|nr\.?")
@@ -162,7 +163,7 @@ def _missing_value(table: Table, column: Column, rows: Any) -> InputError:
     more = f" (as in {len(rows) - 1:,} more of its rows)" if len(rows) > 1 else ""
     return InputError(
         f"{table.place(rows[0])}: {column.title} {fault}{more}. Missing and infinite values cannot be used: "
-        "fill them in, or remove those samples."
+        f"fill them in, remove those samples, or give --ignore-columns {column.option_value}."
     )
 
 

@@ -21,10 +21,13 @@ def split_header(sheet: Sheet, header: str | None, expected_rows: int | None) ->
     body = [row for row in sheet.rows if not row.is_comment]
     if not body:
         raise InputError(f"{sheet.source} is empty. Save the table again.")
-    layout = _Layout(body[len(body) // 3 :][-_SAMPLE_ROWS:])
+    layout = _Layout(body[len(body) // 3 :][-_SAMPLE_ROWS:], sheet.separator)
     start = next((n for n, row in enumerate(sheet.rows) if layout.is_data(row)), 0)
     above, rows = sheet.rows[:start], sheet.rows[start:]
     candidates = [row for row in above if layout.is_header(row)]
+    # Of two rows that could be names, the upper is a title, unless the lower is data with a typo in it.
+    if len(candidates) > 1 and any(_has_measurement(cell) for cell in candidates[-1].cells):
+        candidates.pop()
     names = candidates[-1] if candidates else None
     if names:
         rows = [row for row in sheet.rows if row.line > names.line]
@@ -47,13 +50,19 @@ def split_header(sheet: Sheet, header: str | None, expected_rows: int | None) ->
 class _Layout:
     """Which columns the data fills, and which of those hold numbers."""
 
-    def __init__(self, sample: list[Row]) -> None:
+    def __init__(self, sample: list[Row], separator: str) -> None:
         filled = Counter(column for row in sample for column, cell in enumerate(row.cells) if cell)
         numbers = Counter(
             column for row in sample for column, cell in enumerate(row.cells) if is_number(cell)
         )
         self.filled = sorted(column for column, count in filled.items() if 2 * count >= len(sample))
+        self.filled = self.filled or sorted(filled)
         self.numeric = [column for column in self.filled if 2 * numbers[column] >= filled[column]]
+        self._separator = separator
+        self._width = max(len(row.cells) for row in sample)
+        first = [row.cells[0] for row in sample]
+        are_fractions = any(is_number(cell) and not cell.isdigit() for cell in first)
+        self._may_have_row_labels = len(set(first)) == len(first) and not are_fractions
 
     def is_data(self, row: Row) -> bool:
         if row.is_comment or not all(is_number(_cell(row, column)) for column in self.numeric):
@@ -72,17 +81,28 @@ class _Layout:
     def is_header(self, row: Row) -> bool:
         names = [cell for cell in row.cells if cell]
         numbers = [name for name in names if not is_word(name)]
+        may_be_prose = row.is_comment or self._separator == " "
+        fits = len(row.cells) == self._width or (
+            len(row.cells) == self._width - 1 and self._may_have_row_labels
+        )
+        if may_be_prose and not fits:
+            return False
         # Only the first column may lack a name, and a lone phrase above two columns is a title.
         is_short = len(names) == len(self.filled) - 1
         if is_short and len(names) == 1 and _cell(row, self.filled[0]):
             return False
-        if len(names) < len(self.filled) - 1 or (is_short and not row.cells[-1]):
+        lacks_last = len(row.cells) >= len(self.filled) and not _cell(row, self.filled[-1])
+        if len(names) < len(self.filled) - 1 or (is_short and lacks_last):
             return False
-        return not numbers or _counts_up(numbers)
+        return not numbers or (_counts_up(numbers) and (len(numbers) > 1 or names == ["0"]))
 
 
 def _cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
+
+
+def _has_measurement(cell: str) -> bool:
+    return re.search(r"[0-9][.,][0-9]|^[+-]?[0-9]+ ", cell) is not None
 
 
 def _counts_up(cells: list[str]) -> bool:

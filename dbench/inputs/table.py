@@ -1,5 +1,6 @@
 """Tables of named columns, read from text, a workbook or an array."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -71,8 +72,10 @@ def read_text_table(path: Path, options: TableOptions, expected_rows: int | None
     return _table_of(read_delimited(path, options.decimal), options, expected_rows)
 
 
-def read_workbook_table(path: Path, options: TableOptions, expected_rows: int | None = None) -> Table:
-    return _table_of(read_workbook(path, options.sheet), options, expected_rows)
+def read_workbook_table(
+    path: Path, options: TableOptions, usual_sheet: str, expected_rows: int | None = None
+) -> Table:
+    return _table_of(read_workbook(path, options.sheet, usual_sheet), options, expected_rows)
 
 
 def table_of_array(source: str, array: NDArray[Any], names: Sequence[str] = ()) -> Table:
@@ -116,6 +119,10 @@ def _table_of(sheet: Sheet, options: TableOptions, expected_rows: int | None) ->
     names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names] + [""] * width
     cells = list(zip(*((row.cells + [""] * width)[:width] for row in rows), strict=True))
     _refuse_summary_row(sheet.source, rows, cells)
+    if width == 1 and rows[-1].line - rows[0].line >= len(rows):
+        logging.getLogger(__name__).warning(
+            f"{sheet.source} has one column, and its blank lines are not samples."
+        )
     decimal = _decimal_mark(sheet, rows, cells, options.decimal)
     columns = [
         Column(position, "" if _UNNAMED.fullmatch(name) else name, parse_column(column, decimal), column)
@@ -134,7 +141,7 @@ def _checked_width(sheet: Sheet, names: list[str], rows: list[Row]) -> int:
     for row in (rows[n] for n in np.flatnonzero(lengths != width)):
         if len(row.cells) < min(needed, width) or any(row.cells[width:]):
             raise InputError(
-                f"{sheet.source}, line {row.line} has {len(row.cells)} cells where {width} are expected. Mend or "
+                f"{sheet.source}, line {row.line} should have {width} cells, not {len(row.cells)}. Mend or "
                 "delete that line; a value that contains the separator needs quotation marks."
             )
     return width
@@ -156,14 +163,16 @@ def _decimal_mark(sheet: Sheet, rows: list[Row], cells: list[tuple[str, ...]], c
     proof: dict[str, tuple[int, str]] = {}
     doubt = None
     for column in cells:
+        has_both_marks = {",", "."} <= set("".join(column))
         for row, cell in zip(rows, column, strict=True):
             if "," not in cell and "." not in cell:
                 continue
             point, comma = parse_number(cell, "point"), parse_number(cell, "comma")
             if (point is None) != (comma is None):
                 proof.setdefault("comma" if point is None else "point", (row.line, cell))
-                break
-            if point != comma:
+                if not has_both_marks:
+                    break
+            elif point != comma:
                 doubt = doubt or (row.line, cell)
     if len(proof) == 2:
         (line, cell), (other_line, other_cell) = proof["comma"], proof["point"]

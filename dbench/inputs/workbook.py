@@ -1,5 +1,6 @@
 """The table in an xlsx workbook, as rows of cells."""
 
+import logging
 import warnings
 import zipfile
 from pathlib import Path
@@ -7,29 +8,35 @@ from typing import Any
 
 from dbench.errors import InputError, suggest
 from dbench.inputs.delimited import MAX_TABLE_CELLS, Row, Sheet, too_many_cells
+from dbench.inputs.numbers import is_number
 
 MAX_UNPACKED_BYTES = 2**30
 
+_MAX_NOTE_ROWS = 30
 
-def read_workbook(path: Path, sheet_name: str | None) -> Sheet:
+
+def read_workbook(path: Path, chosen: str | None, usual_name: str) -> Sheet:
+    """The `chosen` sheet; by default the one with the usual name, or the only one that is no page of notes."""
     sheets = _read_sheets(path)
-    if sheet_name in sheets:
-        return sheets[sheet_name]
-    # A sheet of notes is far smaller than the table, or has a single column.
-    longest = max((len(sheet.rows) for sheet in sheets.values()), default=0)
-    tables = {name: sheet for name, sheet in sheets.items() if _may_be_the_table(sheet, longest)}
-    if len(sheets) == 1 or (len(tables) == 1 and sheet_name is None):
-        return next(iter((tables or sheets).values()))
     if not sheets:
         return Sheet(str(path), [])
-    if sheet_name is not None:
-        raise InputError(f"{path} has no sheet {sheet_name!r} with data. {suggest(sheet_name, sheets)}")
-    raise InputError(f"{path} has several sheets with data: {', '.join(sheets)}. Choose one with --sheet.")
+    for name, sheet in sheets.items():
+        if name.casefold() == (chosen or usual_name).casefold() or (len(sheets) == 1 and not chosen):
+            return sheet
+    if chosen:
+        raise InputError(f"{path} has no sheet {chosen!r} with data. {suggest(chosen, sheets)}")
+    tables = [sheet for sheet in sheets.values() if not _is_notes(sheet)]
+    if len(tables) != 1:
+        raise InputError(
+            f"{path} has several sheets with data: {', '.join(sheets)}. Choose one with --sheet."
+        )
+    logging.getLogger(__name__).warning(f"Reading {tables[0].source}, as its other sheets look like notes.")
+    return tables[0]
 
 
-def _may_be_the_table(sheet: Sheet, longest: int) -> bool:
-    is_prose = all(sum(map(bool, row.cells)) == 1 and not row.cells[-1][-1].isdigit() for row in sheet.rows)
-    return not is_prose and 10 * len(sheet.rows) > longest
+def _is_notes(sheet: Sheet) -> bool:
+    rows_with_numbers = sum(any(map(is_number, row.cells)) for row in sheet.rows[:_MAX_NOTE_ROWS])
+    return len(sheet.rows) <= _MAX_NOTE_ROWS and 2 * rows_with_numbers <= len(sheet.rows)
 
 
 def _read_sheets(path: Path) -> dict[str, Sheet]:

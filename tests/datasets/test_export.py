@@ -1,0 +1,72 @@
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.dataset import Dataset
+from dbench.datasets.export import export_dataset
+from dbench.datasets.importing import import_dataset
+from dbench.errors import InputError
+
+VERSION_1 = Path(__file__).with_name("test_export_version_1.h5")
+# Pixels of only 0 and 1 in an unclear layout, which a guess would get wrong.
+ORIGINAL = Dataset(
+    (np.arange(4 * 27).reshape(4, 3, 3, 3) % 2).astype(np.uint8),
+    np.array([[1, 0.5, 2], [0, 1.0, 4], [1, 0.5, 2], [0, 1.0, 8]]),
+    ("côté", "x", "id"),
+    continuous_factors=("x",),
+    cyclic_factors=("côté",),
+    factor_blocks=((0, 1), (2,)),
+    splits={"train": np.array([2, 0]), "oos": np.array([3])},
+)
+
+
+@pytest.fixture(autouse=True)
+def own_data_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("DBENCH_DATA", str(tmp_path / "data"))
+
+
+def assert_is_original(dataset):
+    np.testing.assert_array_equal(dataset.images(range(4)), ORIGINAL.pixels)
+    np.testing.assert_array_equal(dataset.factors, ORIGINAL.factors)
+    for field in ("factor_names", "continuous_factors", "cyclic_factors", "factor_blocks"):
+        assert getattr(dataset, field) == getattr(ORIGINAL, field)
+    assert {name: rows.tolist() for name, rows in dataset.splits.items()} == {"train": [2, 0], "oos": [3]}
+
+
+def test_importing_an_export_gives_the_same_dataset(tmp_path):
+    export_dataset(ORIGINAL, tmp_path / "one.h5")
+    first = import_dataset(tmp_path / "one.h5")
+    assert_is_original(first)
+    export_dataset(first, tmp_path / "two.h5")
+    assert load_dataset(tmp_path / "two.h5").fingerprint == first.fingerprint
+
+
+def test_a_dataset_without_factors(tmp_path):
+    export_dataset(Dataset(ORIGINAL.pixels, np.empty((4, 0), int), ()), tmp_path / "a.h5")
+    assert load_dataset(tmp_path / "a.h5").factors.shape == (4, 0)
+
+
+def test_version_1_opens_and_keeps_its_fingerprint(tmp_path):
+    (tmp_path / "data" / "imported").mkdir(parents=True)
+    shutil.copy(VERSION_1, tmp_path / "data" / "imported" / "old.h5")
+    assert_is_original(load_dataset("old"))
+    assert load_dataset("old").fingerprint == load_dataset(VERSION_1).fingerprint
+
+
+def test_a_later_version_asks_for_an_upgrade(tmp_path):
+    export_dataset(ORIGINAL, tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(InputError, match="Upgrade dbench"):
+        load_dataset(tmp_path / "a.h5")
+
+
+def test_a_truncated_import_is_refused(tmp_path):
+    import_dataset(VERSION_1, "cut")
+    (tmp_path / "data" / "imported" / "cut.h5").write_bytes(VERSION_1.read_bytes()[:-20])
+    with pytest.raises(InputError, match=r"damaged.*--replace"):
+        load_dataset("cut")
