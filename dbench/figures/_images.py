@@ -53,7 +53,6 @@ def show_mosaic(axes: Axes, cells: Floats, row_labels: Sequence[str] = ()) -> No
     axes.set_xticks([])
     axes.set_yticks(range(len(row_labels)), row_labels)
     axes.tick_params(length=0)
-    axes.grid(False)
     axes.spines[:].set_visible(False)
 
 

@@ -27,7 +27,7 @@ def number(value: float, span: float) -> str:
     return f"{rounded:.{max(4, math.floor(math.log10(abs(rounded))) - place + 1)}g}"
 
 
-def label_latent_axis(axis: Axis, index: int, span: float, ticks: int = 3) -> None:
+def label_latent_axis(axis: Axis, index: int, low: float, span: float) -> None:
     axis.set_label_text(latent_name(index))
-    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(3 if len(number(low, span)) > 5 else 5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value, span)))

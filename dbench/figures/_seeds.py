@@ -21,7 +21,7 @@ class Choice:
 def choose_seeds(records: Sequence[Record], ranks: Sequence[str], by: str | None) -> list[Choice]:
     """Of an even number of seeds, the median is the worse of the middle two. Ties go to the lower seed."""
     trained = sorted((one for one in records if one["status"] == "ok"), key=lambda one: one["seed"])
-    directions = score_directions(trained)
+    directions = _score_directions(trained)
     if trained and by is not None and by not in directions:
         raise InputError(
             f"{trained[0]['model']['name']} on {trained[0]['dataset']['name']} has no score {by!r} to rank "
@@ -33,8 +33,11 @@ def choose_seeds(records: Sequence[Record], ranks: Sequence[str], by: str | None
         reason = ", as there is no score to rank by" if len(trained) > 1 else ""
         return [Choice(first, f"seed-{first['seed']}", f"seed {first['seed']}{reason}")]
     scored = [one for one in trained if by in one["scores"]]
-    scored.sort(key=lambda one: one["scores"][by], reverse=directions[by])
-    places = dict(zip(RANKS, (scored[0], scored[len(scored) // 2], scored[-1]), strict=True))
+    values = sorted((one["scores"][by] for one in scored), reverse=directions[by])
+    places = {
+        rank: next(one for one in scored if one["scores"][by] == values[place])
+        for rank, place in zip(RANKS, (0, len(values) // 2, -1), strict=True)
+    }
     others = f" ({len(records) - len(scored)} more failed or lack it)" if len(scored) < len(records) else ""
     arrow = "↑" if directions[by] else "↓"
     return [
@@ -48,14 +51,12 @@ def choose_seeds(records: Sequence[Record], ranks: Sequence[str], by: str | None
     ]
 
 
-def score_directions(records: Sequence[Record], headline_only: bool = False) -> dict[str, bool]:
+def _score_directions(records: Sequence[Record]) -> dict[str, bool]:
     """For each score that some record holds and that has a direction, whether higher is better."""
     return {
         name: about["higher_is_better"]
         for record in records
         for metric in record["metrics"].values()
         for name, about in metric["scores"].items()
-        if name in record["scores"]
-        and about["higher_is_better"] is not None
-        and (about["headline"] or not headline_only)
+        if name in record["scores"] and about["higher_is_better"] is not None
     }

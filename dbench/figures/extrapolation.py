@@ -7,9 +7,9 @@ from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
 from dbench.figures._images import show_mosaic
-from dbench.figures._labels import latent_name, user_text
+from dbench.figures._labels import latent_name
 from dbench.figures._run import Encoded, TrainedRun
-from dbench.figures._scatter import scatter_codes
+from dbench.figures._scatter import colourings, scatter_codes
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 
@@ -26,12 +26,10 @@ def draw(run: TrainedRun) -> Figure:
     grid, unseen = grid_across(encoded.codes, encoded.ranges)
     cells = np.stack([encoded.decode(line) for line in grid])
     figure = Figure(figsize=(7.6, 4.9), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(3, 4.6))
-    names = [*encoded.factors][:_MOST_FACTORS] or [None]
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(3, 4.6)).flat
+    names = colourings(encoded)[:_MOST_FACTORS]
     for axes, name in zip(left.subplots(len(names), squeeze=False).flat, names, strict=True):
-        points = scatter_codes(axes, encoded, (0, 1), None if name is None else encoded.factors[name])
-        if name is not None:
-            left.colorbar(points, cax=axes.inset_axes((1.06, 0, 0.06, 1)), label=user_text(name))
+        scatter_codes(axes, encoded, (0, 1), name)
         seen = axes.scatter(*grid[~unseen].T, s=12, color="white", edgecolors="black", linewidths=0.7)
         new = axes.scatter(*grid[unseen].T, s=16, marker="s", color=_MARK, edgecolors="black", linewidths=0.5)
     _show_grid(right.subplots(), cells, unseen)
@@ -42,7 +40,7 @@ def draw(run: TrainedRun) -> Figure:
 
 def grid_across(codes: Floats, ranges: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """rows x columns x 2 codes, with z1 pointing up, and which of their cells hold none of `codes`."""
-    across, up = np.linspace(*ranges.T, _SIDE).T
+    across, up = np.linspace(ranges[:, 0], ranges[:, 1], _SIDE).T
     grid = np.stack(np.meshgrid(across, up[::-1]), axis=-1)
     reach = np.ptp(ranges, axis=1) / (_SIDE - 1) / 2
     return grid, ~(np.abs(grid[:, :, None] - codes) <= reach).all(axis=-1).any(axis=-1)

@@ -82,7 +82,9 @@ def _draw(table: Table, setting: str, lines: list[list[Row]]) -> Figure:
 
 
 def _draw_line(axes: Axes, points: Sequence[tuple[float, Row]], score: str, index: int, joined: bool) -> None:
-    style = line_style(index) | ({} if joined else {"linestyle": "none"})
+    style = line_style(index)
+    if not joined:
+        style["linestyle"] = "none"
     summaries = [row.summaries[score] for _, row in points]
     for x, row in points:
         axes.scatter(

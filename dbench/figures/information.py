@@ -15,7 +15,7 @@ def draw(run: TrainedRun) -> Figure:
     encoded.require_factors()
     shares = information_shares(encoded)
     factors, latents = shares.shape
-    size = (max(4, 2 + 0.42 * min(latents, _MOST_ANNOTATED)), max(2.2, 0.6 + 0.42 * factors))
+    size = (max(4, 2 + 0.42 * min(latents, _MOST_ANNOTATED)), max(2.4, 0.6 + 0.42 * factors))
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(shares, cmap="cividis", vmin=0, vmax=1, aspect="auto", interpolation="none")
@@ -23,7 +23,6 @@ def draw(run: TrainedRun) -> Figure:
     axes.set_xticks(ticks, map(latent_name, ticks))
     axes.set_yticks(range(factors), map(user_text, encoded.factors))
     axes.set(xlabel=f"latent, in {CODE_BINS} bins, on {len(encoded.rows):,} images", ylabel="factor")
-    axes.grid(False)
     if latents <= _MOST_ANNOTATED:
         for (row, column), share in np.ndenumerate(shares):
             axes.text(

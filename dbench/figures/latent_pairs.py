@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
 from dbench.figures._information import information_shares
-from dbench.figures._labels import user_text
 from dbench.figures._run import Encoded, TrainedRun
-from dbench.figures._scatter import scatter_codes
+from dbench.figures._scatter import colourings, scatter_codes
 from dbench.metrics.contract import NotApplicable
 
 _MOST_PAIRS = 6
@@ -21,7 +20,7 @@ def draw(run: TrainedRun) -> Figure:
     if (latents := encoded.codes.shape[1]) < 2:
         raise NotApplicable("the model has only one latent")
     pairs = choose_pairs(encoded)
-    names = [*encoded.factors] or [None]
+    names = colourings(encoded)
     # A single pair gets its factors side by side.
     rows, columns = (1, len(names)) if len(pairs) == 1 else (len(names), len(pairs))
     size = (2.7 * columns, 2.2) if len(pairs) == 1 else (0.7 + 2.1 * columns, 0.2 + 1.8 * rows)
@@ -29,9 +28,7 @@ def draw(run: TrainedRun) -> Figure:
     grid = figure.subplots(rows, columns, squeeze=False).reshape(len(names), len(pairs))
     for line, name in zip(grid, names, strict=True):
         for axes, pair in zip(line, pairs, strict=True):
-            points = scatter_codes(axes, encoded, pair, None if name is None else encoded.factors[name])
-        if name is not None:
-            figure.colorbar(points, cax=line[-1].inset_axes((1.06, 0, 0.06, 1)), label=user_text(name))
+            scatter_codes(axes, encoded, pair, name, with_key=pair == pairs[-1])
     if len(pairs) < math.comb(latents, 2):
         basis = "tell most about the factors" if encoded.factors else "vary most"
         figure.supxlabel(

@@ -23,7 +23,7 @@ def draw(run: TrainedRun) -> Figure:
         raise NotApplicable("the run logged no losses")
     figure, grid = panels(len(curves))
     for axes, (name, (steps, values)) in zip(grid, curves.items(), strict=True):
-        axes.plot(steps, values, **line_style(0) | ({"marker": ""} if len(steps) > 30 else {}))
+        axes.plot(steps, values, markevery=[] if len(steps) > 30 else 1, **line_style(0))
         axes.set(xlabel="step", ylabel=user_text(name))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         use_log_scale_if_wide(axes.yaxis, values)

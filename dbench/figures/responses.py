@@ -34,7 +34,7 @@ def draw(run: TrainedRun) -> Figure:
     for axes, (name, (values, pixels)) in zip(grid, sweeps.items(), strict=True):
         responses = divide(encoded.encode(pixels) - mean, spread)
         for index, latent in enumerate(shown):
-            axes.plot(values, responses[:, latent], **line_style(index))
+            axes.plot(values, responses[:, latent], markevery=1 + len(values) // 16, **line_style(index))
         axes.set_xlabel(user_text(name))
     figure.supylabel("latent, standardised", size="medium")
     figure.legend(
