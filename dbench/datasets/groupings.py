@@ -22,7 +22,7 @@ class Grid:
     """The training rows by factor value. Factors with one value are left out."""
 
     def __init__(self, dataset: Dataset, rows: np.ndarray) -> None:
-        need = "It trains on related images, which needs every combination of discrete factors among the training images"
+        need = "It trains on related images, and so needs every combination of discrete factors"
         if dataset.continuous_factors or not dataset.factor_names:
             raise InputError(f"{need}. Choose a dataset such as xyc or arrow-rendered.")
         columns = [np.unique(column, return_inverse=True)[1] for column in dataset.factors[rows].T]

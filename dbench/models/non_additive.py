@@ -2,6 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from dbench.models.contract import Context, Losses, Model
+from dbench.networks.dispatch import runs_fast
 from dbench.registry import register_model
 from dbench.settings import Fraction, NonNegativeFloat, PositiveFloat
 
@@ -52,19 +53,28 @@ class NonAdditive(Model):
         if self.code_noise and self.training:
             codes = codes + self.code_noise * aid.clamp(min=_LAST_NOISE_SHARE) * torch.randn_like(codes)
         residual = self.decoder(codes) - (batch - self.background).mul_(self.pixel_scale)
-        if self.blur:
-            residual = gaussian_blur(residual, self.blur * aid)
-        return Losses(nn.functional.mse_loss(residual, residual.new_zeros(()).expand_as(residual)))
+        sd = self.blur * aid
+        # On a CPU, looking at the step costs nothing, and saves the blur once it has faded.
+        if not self.blur or (runs_fast(sd) and sd == 0):
+            return Losses(residual.square().mean())
+        return Losses(blurred_mean_square(residual, sd))
 
 
-def gaussian_blur(images: Tensor, sd: Tensor) -> Tensor:
-    """Each pixel becomes the Gaussian-weighted mean of its image. An sd of 0 changes nothing."""
+def blurred_mean_square(images: Tensor, sd: Tensor) -> Tensor:
+    """The mean square of G x, where G replaces each pixel by the Gaussian-weighted mean of its image.
 
-    def weights(size: int) -> Tensor:
+    That is ⟨x, GᵀG x⟩ / n, with gradient 2 GᵀG x / n, so one pass of GᵀG gives both.
+    """
+
+    def gram(size: int) -> Tensor:
         positions = torch.arange(size, device=images.device, dtype=images.dtype)
         exponents = -0.5 * ((positions[:, None] - positions) / sd.clamp(min=0.01)).square()
-        # Dropping weights below 1e-13 keeps denormal numbers, which are slow, out of the products.
-        return exponents.masked_fill(exponents < -30, -torch.inf).softmax(1)
+        # Dropping weights below 1e-9 keeps denormal numbers, which are slow, out of the products.
+        weights = exponents.masked_fill(exponents < -20, -torch.inf).softmax(1)
+        return weights.T @ weights
 
+    images = images.contiguous()
     height, width = images.shape[2:]
-    return weights(height) @ (images @ weights(width).T)
+    smoothed = gram(height).expand(*images.shape[:2], -1, -1) @ (images.detach() @ gram(width))
+    value = (images * smoothed).mean()
+    return 2 * value - value.detach()

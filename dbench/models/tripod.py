@@ -61,7 +61,7 @@ class Tripod(QuantisedAutoencoder):
 
 
 def kernel_multiinformation(codes: Tensor, spread: Tensor) -> Tensor:
-    """KLM: total correlation under Gaussian kernels, of Silverman's width for the joint and `spread` for each latent."""
+    """KLM: total correlation under Gaussian kernels: Silverman's width for the joint, `spread` for the rest."""
     count, size = codes.shape
     joint_width = spread * (4 / ((size + 2) * count)) ** (1 / (size + 4))
     return total_correlation(

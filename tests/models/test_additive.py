@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 
 from dbench.errors import InputError
-from dbench.models.non_additive import gaussian_blur
+from dbench.models.non_additive import blurred_mean_square
 from tests.support import model_for, random_images
 
 UNEQUAL = [[0, 2], [1]]
@@ -58,11 +58,14 @@ def test_the_loss_is_the_mse_in_pixel_units_once_the_blur_has_faded():
     assert model.loss(images, torch.tensor(9)).objectives[0] < 0.99 * expected
 
 
-def test_blur_equals_scipys():
+def test_the_blurred_loss_equals_scipys_and_has_the_right_gradient():
     images = random_images(2, (3, 20, 30))
 
     def smooth(array):
         return ndimage.gaussian_filter(array, (0, 0, 2.5, 2.5), mode="constant", truncate=12)
 
     expected = smooth(images.numpy()) / smooth(np.ones(images.shape))
-    np.testing.assert_allclose(gaussian_blur(images, torch.tensor(2.5)), expected, atol=1e-5)
+    sd = torch.tensor(2.5)
+    assert blurred_mean_square(images, sd).item() == pytest.approx(np.mean(expected**2), rel=1e-5)
+    small = images[:, :2, :4, :5].double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda images: blurred_mean_square(images, sd.double()), small)
