@@ -21,7 +21,7 @@ class Grid:
     headings: Sequence[str]
     lines: Sequence[Sequence[Cell]]
     references: Sequence[Sequence[Cell]] = field(default_factory=list)
-    notes: Sequence[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def has_bold(self) -> bool:

@@ -23,7 +23,7 @@ class Extras:
 class Row:
     configuration_id: str
     records: list[Record]  # by seed, failures included
-    extras: Extras
+    extras: Extras = field(default_factory=Extras)
     label: str = ""
 
     @property
@@ -99,16 +99,5 @@ class Row:
 
     @property
     def udr(self) -> Mapping[str, float]:
-        """run id -> UDR. Each value depends on the other seeds, so it holds for exactly these runs."""
-        stored = self.extras.stored.get("udr") or {}
-        return stored if stored.keys() == {record["id"] for record in self.ok} else {}
-
-    @property
-    def udr_choice(self) -> Record | None:
-        udr = self.udr
-        return max(self.ok, key=lambda record: udr[record["id"]]) if udr else None
-
-    def best(self, score: str, higher_is_better: bool | None) -> float | None:
-        if higher_is_better is None or score not in self.values:
-            return None
-        return (max if higher_is_better else min)(self.values[score])
+        """run id -> UDR, for exactly the ok runs, or empty."""
+        return self.extras.stored.get("udr") or {}

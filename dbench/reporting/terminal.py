@@ -7,7 +7,8 @@ from tabulate import tabulate
 
 from dbench.reporting import views
 from dbench.reporting.grid import Grid
-from dbench.reporting.tables import Table, build_tables
+from dbench.reporting.grouping import build_tables
+from dbench.reporting.tables import Table
 from dbench.reporting.text import printable
 from dbench.results.record import Record
 
@@ -40,6 +41,10 @@ def format_tables(tables: Sequence[Table], selection: str = "all") -> str:
         heading = _wrapped([title + (", mean ± SE" if selection == "all" else ""), *views.cautions(table)])
         blocks.append(f"{heading}\n\n{format_grid(grid) if grid else _NOTHING[selection]}")
     return "\n\n\n".join(blocks)
+
+
+def format_titled(grid: Grid, above: Sequence[str] = ()) -> str:
+    return f"{_wrapped([*above, grid.title])}\n\n{format_grid(grid)}"
 
 
 def format_grid(grid: Grid) -> str:

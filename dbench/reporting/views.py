@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from dbench.reporting import selection
 from dbench.reporting.grid import Cell, Grid
 from dbench.reporting.references import REFERENCE_LABELS, reference_scores
 from dbench.reporting.rows import Row
 from dbench.reporting.tables import Column, Table
 from dbench.reporting.text import format_duration, format_number, format_summary, shortened
+from dbench.results.record import Record
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _FAILURES_SHOWN = 3
@@ -55,40 +57,46 @@ def further_scores(table: Table) -> Grid | None:
 
 
 def best_of_n(table: Table) -> Grid | None:
-    columns = [column for column in table.headline_columns if column.higher_is_better is not None]
-    if not columns:
+    if not (criteria := selection.criteria(table)):
         return None
-    lines = []
+    columns, lines = table.headline_columns, []
     for row in table.rows:
-        cells = []
-        for column in columns:
-            best, n = row.best(column.score, column.higher_is_better), len(row.values.get(column.score, ()))
-            cells.append(_number(best, "" if n == len(row.ok) else f" (n={n})"))
-        lines.append([*_lead(row), *cells])
+        record, n = selection.best_seed(row, criteria), len(selection.candidates(row, criteria))
+        count = Cell(row.count if n == len(row.ok) else f"{n} of {len(row.records)}", n)
+        lines.append([Cell(row.label), count, *_one_seed(record, columns)])
     note = (
-        "Each cell is the best of n seeds on that score, so a line can mix seeds. Choosing by a score uses the "
-        "labels, and the best of more seeds is better by chance alone."
+        f"The one seed with the best total of {', '.join(column.score for column in criteria)}: the rule of "
+        "Cha and Thiyagalingam. It needs the labels, and the best of more seeds is better by chance alone."
     )
-    return Grid("Best of n seeds (uses the labels)", _headings(columns), lines, notes=[note])
+    headings = ["model", "n", "seed", *(column.heading for column in columns)]
+    return Grid("Best of n seeds (uses the labels)", headings, lines, notes=[note])
 
 
 def chosen_by_udr(table: Table) -> Grid | None:
     if not any(row.udr for row in table.rows):
         return None
-    columns, lines = table.headline_columns, []
-    for row in table.rows:
-        if record := row.udr_choice:
-            cells = [Cell(str(record["seed"]), record["seed"]), _number(row.udr[record["id"]])]
-            cells += [_number(record["scores"].get(column.score)) for column in columns]
-        else:
-            cells = [Cell()] * (len(columns) + 2)
-        lines.append([*_lead(row), *cells])
+    columns = table.headline_columns
+    lines = [
+        [
+            *_lead(row),
+            _number(max(row.udr.values(), default=None)),
+            *_one_seed(selection.udr_seed(row), columns),
+        ]
+        for row in table.rows
+    ]
     note = (
-        "The scores of the seed whose codes agree most with those of its fellow seeds (UDR, Duan et al., 2020). "
+        "The one seed whose codes agree most with those of its fellow seeds (UDR, Duan et al., 2020). "
         "Among several settings of one model, the highest UDR is the label-free choice."
     )
-    headings = ["model", "n", "seed", "UDR", *(column.heading for column in columns)]
+    headings = ["model", "n", "UDR", "seed", *(column.heading for column in columns)]
     return Grid("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
+
+
+def _one_seed(record: Record | None, columns: Sequence[Column]) -> list[Cell]:
+    if record is None:
+        return [Cell()] * (len(columns) + 1)
+    scores = [_number(record["scores"].get(column.score)) for column in columns]
+    return [Cell(str(record["seed"]), record["seed"]), *scores]
 
 
 def _headings(columns: Sequence[Column]) -> list[str]:
@@ -99,8 +107,8 @@ def _lead(row: Row) -> list[Cell]:
     return [Cell(row.label), Cell(row.count, len(row.ok))]
 
 
-def _number(value: float | None, suffix: str = "") -> Cell:
-    return Cell() if value is None else Cell(format_number(value) + suffix, value)
+def _number(value: float | None) -> Cell:
+    return Cell() if value is None else Cell(format_number(value), value)
 
 
 def _means(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import stat
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from dbench.files import write_text
 
 SCHEMA_VERSION = 1
 _MAX_BYTES = 16 * 2**20
+_MAX_DEPTH = 32
+_MAX_NUMBER = 1e300  # leaves room for sums and differences
 
 Record = dict[str, Any]
 
@@ -44,6 +47,12 @@ _SHAPE = {
 }
 
 
+class UnreadableRecord(InputError):
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason  # names no path, so it can be published
+
+
 def new_record(spec: RunSpec) -> Record:
     return {
         "schema_version": SCHEMA_VERSION,
@@ -71,22 +80,35 @@ def write_record(path: Path, record: Record) -> None:
 
 def read_record(path: Path) -> Record:
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MB")
-        record = json.loads(path.read_bytes(), parse_constant=_finite, parse_float=_finite)
+        found = path.stat()
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_BYTES:
+            raise ValueError(f"it is not a file of at most {_MAX_BYTES // 2**20} MB")
+        record = json.loads(
+            path.read_bytes(), parse_constant=_finite, parse_float=_finite, object_pairs_hook=_unambiguous
+        )
         _check_shape(record, {"schema_version": int}, "")
         if record["schema_version"] <= SCHEMA_VERSION:
             _check_content(record)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        message = f"Cannot read {path}: {error.strerror}. Check its permissions."
+        raise UnreadableRecord(message, f"it cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(
+        cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
+        raise UnreadableRecord(
             f"{path} is not a valid result record: {error}. Restore it from a copy, or delete it and repeat "
-            "the run's command."
+            "the run's command.",
+            cause,
         ) from error
     if record["schema_version"] > SCHEMA_VERSION:
-        raise InputError(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
+        message = f"{path} was written by a newer dbench. Upgrade dbench to read it."
+        raise UnreadableRecord(message, "it was written by a newer dbench")
     return record
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("it gives one key twice")
+    return found
 
 
 def _finite(text: str) -> float:
@@ -97,6 +119,9 @@ def _finite(text: str) -> float:
 
 def _check_content(record: Record) -> None:
     _check_shape(record, _SHAPE, "")
+    _check_limits(record)
+    if record["schema_version"] < 1 or record["seed"] < 0:
+        raise ValueError("its schema version or seed is out of range")
     if record["status"] not in ("ok", "failed"):
         raise ValueError("its status is neither ok nor failed")
     if record["status"] == "failed":
@@ -106,6 +131,17 @@ def _check_content(record: Record) -> None:
         raise ValueError(f"no metric accounts for the score {name!r}")
     if RunSpec.from_record(record).id != record["id"]:
         raise ValueError("its settings or seed no longer match its id")
+
+
+def _check_limits(record: Record) -> None:
+    level: list[Any] = [record]
+    for _ in range(_MAX_DEPTH):
+        items = (item for one in level for item in (one.values() if type(one) is dict else one))
+        level = [item for item in items if type(item) in (dict, list)]
+    if level:
+        raise ValueError("it is nested too deeply")
+    if any(abs(value) > _MAX_NUMBER for value in (*record["scores"].values(), *record["timings"].values())):
+        raise ValueError(f"it holds a number beyond {_MAX_NUMBER}")
 
 
 def _check_shape(value: Any, shape: Any, place: str) -> None:

@@ -1,0 +1,82 @@
+"""Build tables, boxplots and a site from result records.
+
+With no RESULTS, a checkout rebuilds leaderboards/ from leaderboards/records; anywhere else, ./results is read.
+Exit status 1 means that a file had to be left out, or that --check found stale tables.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from dbench.errors import InputError, suggest
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "results", nargs="*", type=Path, metavar="RESULTS", help="folders written by `dbench run`"
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: leaderboard/ in the first RESULTS")
+    parser.add_argument(
+        "--format",
+        metavar="NAMES",
+        help="any of markdown,html,latex,csv,json,figures, or terminal alone (default: all)",
+    )
+    parser.add_argument(
+        "--selection",
+        choices=("all", "best", "udr"),
+        default="all",
+        help="what to print: all seeds (default), the best seed by the labels, or UDR's choice; pages show all three",
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing; fail if the tables on disk are stale"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from dbench.reporting import outputs, terminal
+    from dbench.reporting.collection import collect
+    from dbench.reporting.pages import lay_out
+
+    formats = _formats(arguments.format, outputs.FORMATS)
+    if arguments.check and not outputs.TEXT_FORMATS.keys() & formats:
+        raise InputError("--check compares text files, and --format names none. Leave --format out.")
+    roots, usual_out = _folders([path.expanduser() for path in arguments.results])
+    out = arguments.out.expanduser() if arguments.out else usual_out
+    collection = collect(roots)
+    board = lay_out(collection)
+    stale = []
+    if arguments.check:
+        stale = outputs.stale_files(board, out, formats)
+        for name in stale:
+            print(f"stale: {out / name}")
+        print("Run the same command without --check to rebuild." if stale else f"{out} is up to date.")
+    else:
+        if formats:
+            outputs.write_leaderboard(board, out, formats)
+        print(terminal.format_tables(collection.tables, arguments.selection))
+        for grid in board.overview:
+            print(f"\n\n{terminal.format_titled(grid)}")
+        if formats:
+            print(f"\nWritten to {out}: {', '.join(formats)}.")
+    for problem in collection.problems:
+        log.warning("%s", problem.describe(full_paths=True))
+    return 1 if stale or any(problem.fault for problem in collection.problems) else 0
+
+
+def _formats(names: str | None, known: tuple[str, ...]) -> list[str]:
+    chosen = set(known) if names is None else {name.strip().lower() for name in names.split(",")}
+    for name in sorted(chosen - {*known, "terminal"}):
+        raise InputError(f"Unknown format {name!r}. {suggest(name, [*known, 'terminal'])}")
+    return [name for name in known if name in chosen]
+
+
+def _folders(named: list[Path]) -> tuple[list[Path], Path]:
+    """What to read, and where to write unless told otherwise."""
+    from dbench.reporting.locations import committed_records, local_results
+
+    if not named and (records := committed_records()):
+        return [records], records.parent
+    roots = named or [local_results()]
+    return roots, (roots[0].parent if roots[0].is_file() else roots[0]) / "leaderboard"

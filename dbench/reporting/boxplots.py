@@ -1,0 +1,120 @@
+"""One figure for a table: a boxplot of each headline score, with every seed as a dot."""
+
+import io
+import math
+import warnings
+from typing import Literal
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from PIL import Image
+
+from dbench.reporting.references import REFERENCE_LABELS, reference_scores
+from dbench.reporting.tables import Column, Table
+from dbench.reporting.text import printable, shortened
+
+_MOST_ACROSS = 4
+_MOST_PANELS = 24
+_DOT, _BOX, _INK = "#1f5fa8", "#e3ebf5", "#333333"
+_REFERENCE_LINES: dict[str, tuple[str, Literal["--", ":"]]] = {
+    "exact": ("#2a8a4a", "--"),
+    "random": ("#c2570c", ":"),
+}
+_STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def boxplot_png(table: Table) -> bytes:
+    """A palette PNG, a third of the size, as these files are committed."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvas = FigureCanvasAgg(boxplot_figure(table))
+        canvas.draw()
+    picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    stream = io.BytesIO()
+    picture.quantize(48, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        stream, "PNG", optimize=True
+    )
+    return stream.getvalue()
+
+
+def boxplot_figure(table: Table) -> Figure:
+    columns = table.headline_columns[:_MOST_PANELS]
+    down = math.ceil(len(columns) / _MOST_ACROSS)
+    across = math.ceil(len(columns) / down)
+    labels = [f"{_within(row.label, 48)}, n = {row.count}" for row in table.rows]
+    width = max(7, 2.5 * across + 0.07 * max(map(len, labels)))
+    height = 0.7 + down * (0.75 + 0.26 * len(labels))
+    figure = Figure(figsize=(width, height), dpi=min(100, 8000 / height), layout="constrained")
+    warning = ": smoke runs, the scores are meaningless" if table.smoke else ""
+    figure.suptitle(_within(table.title, 70) + warning, fontweight="bold")
+    references = reference_scores(table)
+    for index, column in enumerate(columns):
+        axes = figure.add_subplot(down, across, index + 1)
+        _draw_panel(
+            axes,
+            table,
+            column,
+            {kind: one[column.score] for kind, one in references.items() if column.score in one},
+        )
+        axes.set_yticks(range(len(labels)), labels if index % across == 0 else [""] * len(labels))
+        axes.set_ylim(len(labels) - 0.4, -0.6)
+    keys = [Line2D([], [], color=_DOT, marker="o", markersize=4, linestyle="", label="one seed")]
+    keys.append(
+        Line2D(
+            [], [], color=_INK, marker="|", markersize=9, linestyle="", label="median, within the quartiles"
+        )
+    )
+    for kind in references:
+        colour, dashes = _REFERENCE_LINES[kind]
+        keys.append(Line2D([], [], color=colour, linestyle=dashes, label=REFERENCE_LABELS[kind]))
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+    return figure
+
+
+def _draw_panel(axes: Axes, table: Table, column: Column, references: dict[str, float]) -> None:
+    for position, row in enumerate(table.rows):
+        values = row.values.get(column.score, [])
+        if len(values) > 1:
+            axes.boxplot(
+                values,
+                positions=[position],
+                widths=0.66,
+                orientation="horizontal",
+                showfliers=False,
+                showcaps=False,
+                manage_ticks=False,
+                patch_artist=True,
+                boxprops={"facecolor": _BOX, "edgecolor": "#8a99ab"},
+                whiskerprops={"color": "#8a99ab"},
+                medianprops={"color": _INK, "linewidth": 1.4},
+            )
+        # Spread in the order of the seeds, so that equal values stay visible and the picture never changes.
+        offsets = np.linspace(-0.26, 0.26, len(values) + 2)[1:-1]
+        axes.scatter(values, position + offsets, s=11, color=_DOT, linewidths=0, zorder=3)
+    for kind, value in references.items():
+        colour, dashes = _REFERENCE_LINES[kind]
+        axes.axvline(value, color=colour, linestyle=dashes, linewidth=1.1)
+    shown = [
+        *references.values(),
+        *(value for row in table.rows for value in row.values.get(column.score, [])),
+    ]
+    # Errors often span decades, and a linear axis would flatten the good rows into one line.
+    if column.higher_is_better is False and min(shown) > 0 and max(shown) > 100 * min(shown):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+    else:
+        axes.locator_params(axis="x", nbins=4)
+        axes.ticklabel_format(axis="x", useOffset=False)
+    axes.set_title(_within(column.heading, 36), fontsize=9)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x", color="#ececec")
+    axes.set_axisbelow(True)
+
+
+def _within(text: str, length: int) -> str:
+    return shortened(printable(text), length)

@@ -1,0 +1,153 @@
+"""Reading folders of other people's records, and naming whatever cannot be counted."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from dbench.errors import InputError
+from dbench.reporting.grouping import build_tables
+from dbench.reporting.rows import Extras
+from dbench.reporting.tables import Table, compatible, scoring_of
+from dbench.reporting.text import printable, shortened
+from dbench.results.record import Record, UnreadableRecord, read_record
+from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, read_row
+from dbench.results.store import find_runs
+
+_MAX_PICTURE_BYTES = 4 * 2**20
+_MAX_PICTURE_SIDE = 4096
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    within: Path  # below the folder that was asked for, so pages are the same wherever that lies
+    path: Path
+
+    def sibling_of_seed(self, name: str) -> "Place":
+        return Place(self.within.parent.parent / name, self.path.resolve().parent.parent / name)
+
+
+@dataclass(frozen=True)
+class Problem:
+    places: Sequence[Place]
+    verdict: str
+    fault: bool = True  # False if nothing was lost
+
+    def describe(self, full_paths: bool = False) -> str:
+        names = [str(one.path) if full_paths else one.within.as_posix() for one in self.places]
+        return printable(f"{' and '.join(names)}: {shortened(self.verdict, 300)}.")
+
+
+@dataclass
+class Collection:
+    tables: list[Table] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def collect(roots: Iterable[str | Path]) -> Collection:
+    """Every record under `roots`, in tables. Raises InputError only if none can be counted."""
+    problems: list[Problem] = []
+    copies: dict[str, list[tuple[Place, Record]]] = defaultdict(list)
+    for place in _places(roots):
+        try:
+            record = read_record(place.path)
+        except UnreadableRecord as error:
+            problems.append(Problem([place], f"left out, as {error.reason}"))
+        else:
+            copies[record["id"]].append((place, record))
+    records = [one for found in copies.values() if (one := _one_of(found, problems))]
+    if not records:
+        raise InputError(
+            f"No record can be counted. {problems[0].describe(full_paths=True)} Restore it from a copy, "
+            "or repeat the run's command."
+        )
+    tables = build_tables(records)
+    for row in (row for table in tables for row in table.rows):
+        places = [place for record in row.records for place, _ in copies[record["id"]]]
+        runs = {record["id"] for record in row.ok}
+        row.extras = _read_extras(places, row.configuration_id, runs, problems)
+    for table in (table for table in tables if table.differences):
+        folders = {
+            place.sibling_of_seed("") for row in table.rows for place, _ in copies[row.records[0]["id"]]
+        }
+        verdict = f"in a table apart from other {table.dataset} {table.protocol} records, which differ in "
+        problems.append(Problem(sorted(folders), verdict + ", ".join(table.differences), fault=False))
+    return Collection(tables, list({problem.describe(True): problem for problem in problems}.values()))
+
+
+def _places(roots: Iterable[str | Path]) -> list[Place]:
+    found: dict[Path, Place] = {}
+    for root in map(Path, roots):
+        top = root if root.is_dir() else root.parent
+        for run in find_runs([root]):
+            found.setdefault(run.path.resolve(), Place(run.record.relative_to(top), run.record))
+    return sorted(found.values())
+
+
+def _one_of(copies: Sequence[tuple[Place, Record]], problems: list[Problem]) -> Record | None:
+    """The copy with the most scores, provided that no other contradicts it."""
+    if len(copies) == 1:
+        return copies[0][1]
+    places, records = zip(*copies, strict=True)
+    fullest = max(records, key=lambda one: (len(one["scores"]), json.dumps(one, sort_keys=True)))
+    if all(_is_part_of(record, fullest) for record in records):
+        problems.append(Problem(places, "copies of one run, counted once", fault=False))
+        return fullest
+    problems.append(Problem(places, "all left out, as they give different results for one run"))
+    return None
+
+
+def _is_part_of(record: Record, whole: Record) -> bool:
+    return (
+        record["status"] == whole["status"]
+        and record["model"]["supervision"] == whole["model"]["supervision"]
+        and record["scores"].items() <= whole["scores"].items()
+        and compatible(scoring_of(record), scoring_of(whole))
+    )
+
+
+def _read_extras(
+    seeds: Sequence[Place], configuration_id: str, runs: set[str], problems: list[Problem]
+) -> Extras:
+    """Where a row lies in several folders, the first to hold each thing gives it."""
+    stored: dict[str, Any] = {}
+    traversal = None
+    for seed in {place.path.parent.parent: place for place in seeds}.values():
+        place = seed.sibling_of_seed(ROW_NAME)
+        try:
+            found = read_row(place.path.parent) or {"configuration_id": configuration_id}
+        except InputError:
+            problems.append(Problem([place], "ignored, as it is corrupt or from a newer dbench"))
+            continue
+        if found["configuration_id"] != configuration_id:
+            problems.append(Problem([place], "ignored, as it describes another row", fault=False))
+            continue
+        if found.get("udr") and found["udr"].keys() != runs:
+            problems.append(
+                Problem([place], "its UDR is not shown, as it was computed for other seeds", False)
+            )
+            del found["udr"]
+        stored = found | stored
+        picture = seed.sibling_of_seed(TRAVERSAL_NAME)
+        if traversal is None and picture.path.exists():
+            if _is_small_png(picture.path):
+                traversal = picture.path
+            else:
+                problems.append(Problem([picture], "not shown, as it is not a small PNG file"))
+    return Extras(stored, traversal)
+
+
+def _is_small_png(path: Path) -> bool:
+    # A link could pull a private picture into a published site.
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > _MAX_PICTURE_BYTES:
+        return False
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            image.verify()
+            return max(image.size) <= _MAX_PICTURE_SIDE
+    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
+        return False

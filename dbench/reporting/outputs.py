@@ -1,0 +1,126 @@
+"""Writing a leaderboard folder, and checking that one is up to date.
+
+The folder lists the files that were generated in it. No other file is ever replaced or removed.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+
+from dbench.errors import InputError
+from dbench.files import replacing
+from dbench.reporting.exports import csv_files, json_files
+from dbench.reporting.latex import latex_files
+from dbench.reporting.markdown import markdown_files
+from dbench.reporting.pages import FOLDER, Leaderboard
+from dbench.reporting.site import site_files
+from dbench.results.store import require_writable
+
+LISTING = "generated.txt"
+_LISTING_HEADER = "# Written by `dbench leaderboard`, which replaces or removes these files and no others."
+FIGURES = "figures"
+TEXT_FORMATS: dict[str, Callable[[Leaderboard], dict[str, str]]] = {
+    "markdown": markdown_files,
+    "html": site_files,
+    "latex": latex_files,
+    "csv": csv_files,
+    "json": json_files,
+}
+# The listing is anyone's to edit, so only names that a format could have written are believed.
+_TABLE = rf"{FOLDER}/[a-z0-9_-]+"
+_OWN_NAMES = {
+    "markdown": rf"README\.md|{_TABLE}\.md",
+    "html": rf"index\.html|site\.css|site\.js|{_TABLE}\.html",
+    "latex": rf"leaderboard\.tex|{_TABLE}\.tex",
+    "csv": r"leaderboard\.csv",
+    "json": r"leaderboard\.json",
+    FIGURES: rf"{_TABLE}\.png",
+}
+FORMATS = tuple(_OWN_NAMES)
+
+
+def write_leaderboard(board: Leaderboard, out: Path, formats: Collection[str] = FORMATS) -> None:
+    require_writable(out)
+    files = _texts(board, formats) | (dict(_figures(board)) if FIGURES in formats else {})
+    try:
+        listed = _listed(out)
+        for name in files.keys() - listed:
+            if (out / name).exists() and not _holds(out / name, files[name]):
+                raise _in_the_way(out / name)
+        stale = _of_formats(listed, formats) - files.keys()
+        # Listed before they are written, so that an interrupted build can be repeated.
+        _write_listing(out, listed | files.keys())
+        for name, content in files.items():
+            _write(out / name, content)
+        for name in stale:
+            (out / name).unlink(missing_ok=True)
+        _write_listing(out, (listed | files.keys()) - stale)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the leaderboard in {out}: {error.strerror}. The records are untouched. "
+            "Make room, or choose another folder with --out."
+        ) from error
+
+
+def stale_files(board: Leaderboard, out: Path, formats: Collection[str] = FORMATS) -> list[str]:
+    """What a rebuild would change, figures aside, as their bytes depend on the fonts and libraries at hand."""
+    files = _texts(board, formats)
+    try:
+        leftovers = _of_formats(_listed(out), set(formats) - {FIGURES}) - files.keys()
+        outdated = [name for name, content in files.items() if not _holds(out / name, content)]
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
+    return sorted([*outdated, *(name for name in leftovers if (out / name).exists())])
+
+
+def _texts(board: Leaderboard, formats: Collection[str]) -> dict[str, bytes]:
+    chosen = (render for name, render in TEXT_FORMATS.items() if name in formats)
+    return {name: text.encode() for render in chosen for name, text in render(board).items()}
+
+
+def _figures(board: Leaderboard) -> Iterator[tuple[str, bytes]]:
+    from dbench.reporting.boxplots import boxplot_png  # Matplotlib is slow to import
+
+    for page in board.pages:
+        if page.figure:
+            yield f"{FOLDER}/{page.figure}", boxplot_png(page.table)
+        for row, details in zip(page.table.rows, page.rows, strict=True):
+            if row.extras.traversal:
+                yield f"{FOLDER}/{details.traversal}", row.extras.traversal.read_bytes()
+
+
+def _of_formats(names: Iterable[str], formats: Iterable[str]) -> set[str]:
+    patterns = [_OWN_NAMES[one] for one in formats]
+    return {name for name in names if any(re.fullmatch(pattern, name) for pattern in patterns)}
+
+
+def _listed(out: Path) -> set[str]:
+    if (out / FOLDER).is_symlink() or (out / FOLDER).is_file():
+        raise _in_the_way(out / FOLDER)
+    if not (out / LISTING).exists():
+        return set()
+    lines = (out / LISTING).read_text("utf-8", errors="replace").splitlines()
+    if _LISTING_HEADER not in lines:
+        raise _in_the_way(out / LISTING)
+    return _of_formats(lines, FORMATS)
+
+
+def _in_the_way(path: Path) -> InputError:
+    return InputError(
+        f"{path} is in the way, and dbench did not write it. Move it, or choose another folder with --out."
+    )
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    """Git on Windows may have changed the line ends."""
+    return path.is_file() and content in (found := path.read_bytes(), found.replace(b"\r\n", b"\n"))
+
+
+def _write(path: Path, content: bytes) -> None:
+    if not _holds(path, content):
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
+
+
+def _write_listing(out: Path, names: Iterable[str]) -> None:
+    _write(out / LISTING, "\n".join([_LISTING_HEADER, *sorted(names), ""]).encode())

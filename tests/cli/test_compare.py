@@ -1,0 +1,56 @@
+import json
+
+import pytest
+
+from dbench.cli.main import main
+from tests.reporting.records import record, seeds, store
+
+
+@pytest.fixture(autouse=True)
+def folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ablation = {"model__overrides": {"dae.euler": False}, "model__settings__euler": False}
+    rows = {
+        "dae": [*seeds("dae", [0.5, 0.7, 0.9]), record("dae", 3, failed=True)],
+        "beta_vae": seeds("beta_vae", [0.1, 0.5]),
+        "ablation": seeds("dae", [0.2], **ablation),
+        "elsewhere": seeds("wae", [0.2, 0.3], protocol="paper"),
+        "unscored": seeds("ae", [0.2], "mse"),
+        "one": seeds("vae", [0.2]),
+        "two": seeds("vae", [0.2], model__version=2),
+    }
+    return {name: str(store(tmp_path / "results", records)) for name, records in rows.items()}
+
+
+def test_difference_interval_and_probability(capsys):
+    assert main(["compare", "dae", "Beta-VAE", "--json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)
+    score = found["scores"]["dcimig"]
+    assert found["a"] == {"label": "dae", "n": 3, "failed": 1}
+    assert (score["difference"], score["probability_a_beats_b"]) == pytest.approx((0.4, 5.5 / 6))
+    assert 0 <= score["interval"][0] < 0.4 < score["interval"][1] <= 0.8
+
+
+def test_folders_and_labels_name_the_same_rows(folders, capsys):
+    assert main(["compare", folders["dae"], folders["ablation"]]) == 0
+    shown = capsys.readouterr().out
+    assert "+0.500" in shown and "3 of 4" in shown and "too narrow" in shown
+    assert main(["compare", "dae", "dae(euler=false)", "results", "--dataset", "XYC"]) == 0
+    assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["dae", "beta_vea"], "Did you mean beta_vae"),
+        (["dae", "wae"], "not comparable"),
+        (["dae", "dae"], "the same row"),
+        (["dae", "vae"], "vae (version=1); vae (version=2)"),
+        (["dae", "ae"], "no score in common"),
+        (["dae", "beta_vae", "--dataset", "xys"], "Did you mean xyc"),
+        (["dae", "beta_vae", "missing"], "not a results folder"),
+    ],
+)
+def test_bad_input(capsys, words, said):
+    assert main(["compare", *words]) == 2
+    assert said in capsys.readouterr().err

@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=CHROMIUM)
+
+
+@pytest.fixture
+def page(browser):
+    context = browser.new_context(offline=True)
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("requestfailed", lambda request: faults.append(request.url))
+    yield page
+    context.close()
+    assert faults == []
+
+
+def test_tables_sort_best_first_and_keep_references_last(page, study):
+    page.goto((study / "index.html").as_uri())
+    page.get_by_role("link", name="xycs, quick").click()
+    table = page.locator("table").first
+    best_first = ["dae", "dae (euler=False)", "beta_vae", "vae"]
+    for heading, order in (("dcimig", best_first), ("dcimig", best_first[::-1])):
+        table.get_by_role("button", name=heading).click()
+        assert table.locator("tbody th").all_inner_texts() == [*order, "exact codes", "random codes"]
+    table.get_by_role("button", name="mse").click()
+    assert table.locator("tbody th").all_inner_texts()[3] == "dae"
+
+
+def test_a_row_opens_to_its_command_and_traversal(page, study):
+    page.goto((study / "tables" / "xy-quick.html").as_uri())
+    page.locator("summary").get_by_text("dae", exact=True).click()
+    assert (
+        "--model dae --dataset xy --protocol quick --seeds 8"
+        in page.locator("details[open] pre").inner_text()
+    )
+    traversal = page.locator("details[open] img")
+    traversal.scroll_into_view_if_needed()
+    assert traversal.evaluate("image => image.decode().then(() => image.naturalWidth)") == 240
+
+
+@pytest.mark.parametrize("width", [360, 1400])
+def test_no_page_is_wider_than_the_screen_or_runs_a_records_text(page, study, markup, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    for path in [*study.rglob("*.html"), *markup.rglob("*.html")]:
+        page.goto(path.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert "dbench" in page.title()

@@ -1,0 +1,87 @@
+import math
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from dbench.reporting.comparison import difference_of
+from dbench.reporting.statistics import leaders, ranks, summarise, welch_p_value
+from dbench.reporting.text import format_mean, format_seeds
+
+
+def samples(seed):
+    generator = random.Random(seed)
+    return [
+        [generator.gauss(generator.random(), 0.3) for _ in range(generator.randint(2, 25))] for _ in range(2)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_agrees_with_scipy(seed):
+    a, b = samples(seed)
+    assert summarise(a).se == pytest.approx(stats.sem(a))
+    assert summarise(a) == summarise(a[::-1])
+    assert welch_p_value(summarise(a), summarise(b)) == pytest.approx(
+        stats.ttest_ind(a, b, equal_var=False).pvalue
+    )
+    tied = [round(value, 1) for value in a]
+    assert ranks(tied, higher_is_better=False) == list(stats.rankdata(tied))
+    wins = stats.mannwhitneyu(tied, np.round(b, 1)).statistic / (len(a) * len(b))
+    assert difference_of(tied, list(np.round(b, 1)), True).probability_a_beats_b == pytest.approx(wins)
+    assert difference_of(tied, list(np.round(b, 1)), False).probability_a_beats_b == pytest.approx(1 - wins)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bootstrap_agrees_with_scipy_and_mirrors(seed):
+    a, b = samples(seed)
+    expected = stats.bootstrap((a, b), lambda x, y, axis: x.mean(axis) - y.mean(axis), method="percentile")
+    low, high = difference_of(a, b, True).interval
+    # Both are Monte Carlo estimates, each with an error of about 1% of the width.
+    assert (low, high) == pytest.approx(tuple(expected.confidence_interval), abs=0.06 * (high - low))
+    assert difference_of(b, a, True).interval == pytest.approx((-high, -low))
+
+
+def test_one_seed_has_no_error_and_no_interval():
+    assert summarise([0.5]).se is None
+    assert difference_of([0.5], [0.1, 0.2], True).interval is None
+
+
+def test_extreme_values_stay_finite():
+    assert math.isfinite(summarise([1e300, -1e300, 1e300]).se)
+
+
+@pytest.mark.parametrize(
+    ("rows", "higher", "expected"),
+    [
+        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], True, {0, 1}),
+        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], False, {2}),
+        ([[1, 1], [1, 1], [0.9, 0.9]], True, {0, 1}),
+        ([[1.0], [0.5, 0.51], [0.1, 0.11]], True, {1}),
+        ([[1.0], [0.5, 0.51]], True, set()),
+        ([[1, 2], [8, 9]], None, set()),
+    ],
+)
+def test_leaders(rows, higher, expected):
+    assert leaders([summarise(row) for row in rows], higher) == expected
+
+
+@pytest.mark.parametrize(
+    ("mean", "se", "text"),
+    [
+        (0.8123, 0.0121, "0.812 ± 0.012"),
+        (0.000812, 0.00003, "0.00081 ± 0.00003"),
+        (99.91, 0.02, "99.91 ± 0.02"),
+        (1, 0, "1.000 ± 0.000"),
+        (0, None, "0.000"),
+        (-0.25, None, "-0.250"),
+        (3e-9, 1e-10, "3.0e-09 ± 1.0e-10"),
+        (1e300, None, "1.0e+300"),
+    ],
+)
+def test_numbers_keep_their_digits(mean, se, text):
+    assert format_mean(mean, se) == text
+
+
+def test_gaps_in_the_seeds_show():
+    assert (format_seeds([0, 1, 2]), format_seeds([0, 1, 3])) == ("0 to 2", "0, 1, 3")
