@@ -107,8 +107,8 @@ def _read_file(
         table = read_table(options.factors, FACTORS, table_options, options.factors_key, count)
     elif exported and table_options == TableOptions() and not options.factors_key:
         return images, exported
-    elif array := find_array(arrays, options.factors_key, FACTORS.usual_keys):
-        table = table_in(arrays, array, FACTORS)
+    elif beside := find_array(arrays, options.factors_key, FACTORS.usual_keys):
+        table = table_in(arrays, beside, FACTORS)
     else:
         if others := {
             name: one for name, one in arrays.items() if one is not raw and one.shape[:1] == (count,)
@@ -126,9 +126,10 @@ def _read_file(
     check_column_options([table], table_options)
     table, labels = split_off_labels(table, table_options)
     for label in labels:
-        if (np.diff(label.numbers) < 0).any():
-            _log.warning(
-                f"{table.source}: rows go with the images in order, although {label.title} is not sorted."
+        if np.ptp(label.numbers) == count - 1 and (np.diff(label.numbers) < 0).any():
+            raise InputError(
+                f"{table.source}: {label.title} numbers the rows out of order. If it says which image a row "
+                f"describes, sort the table by it; if not, give --ignore-columns {label.option_value}."
             )
     fields = describe_factors(table, np.arange(count), table_options)
     return images, fields | {"splits": fields["splits"] or exported.get("splits", {})}

@@ -22,9 +22,11 @@ def _status(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if "obtained" not in findings:
         return
     on_disk = f", {findings['bytes'] / 1e6:,.1f} MB on disk" if findings["bytes"] else ""
-    yield "Present", f"{'yes' if findings['present'] else 'no'} ({findings['obtained']}{on_disk})"
-    yield from ((key.capitalize(), findings[key]) for key in ("size", "licence") if findings[key])
+    yield "Present", f"yes ({findings['obtained']}{on_disk})" if findings["present"] else "no"
+    if findings["licence"]:
+        yield "Licence", findings["licence"]
     if not findings["present"]:
+        yield "Size", findings["size"]
         fetch = f"`dbench data fetch {findings['name']}`"
         if findings["obtained"] == "downloaded":
             yield "To get it", f"Run {fetch}. Or by hand: {findings['instructions']}"

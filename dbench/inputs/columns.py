@@ -18,6 +18,7 @@ from dbench.inputs.table import Column, Table, fold
 
 _log = logging.getLogger(__name__)
 
+_FEW_ROWS = 20
 _LABEL_NAME = re.compile(
     r"(.*[ _.-])?(id|idx|index|name|path|file)"
     r"|(row|sample|image|img|file|obs)[ _.-]?(id|idx|no|nr|num|number|name|path)?"
@@ -69,11 +70,12 @@ def split_off_labels(
                 )
         elif has_header and not column.name:
             _refuse_doubtful(table, column, "has no name")
-        elif _numbers_the_rows(column) and len(table.columns) > 1:
-            if column is table.columns[0] and not labels and not labelled:
-                _refuse_doubtful(table, column, "counts the rows, as an index does")
+        elif _numbers_the_rows(column.numbers) and len(table.columns) > 1:
+            # An array is scored as it stands, as it would be in Python.
+            if column is table.columns[0] and column.cells is not None and not labels and not labelled:
+                _refuse_doubtful(table, column, "numbers the rows, as an index does")
             _log.warning(
-                f"{table.source}: {column.title} is taken as data, although it counts the rows. "
+                f"{table.source}: {column.title} is taken as data, although it numbers the rows. "
                 f"If it is an index, give --ignore-columns {column.option_value}."
             )
     return table.without(labels), labels
@@ -122,7 +124,7 @@ def _is_label(column: Column, has_header: bool) -> bool:
     if column.cells is not None and np.isnan(column.numbers).all():
         is_unique = len(set(column.cells)) == len(column.cells) > 1
         is_unnamed_or_id = not column.name or _LABEL_NAME.fullmatch(fold(column.name))
-        return is_unique and bool(is_unnamed_or_id or len(column.cells) > 20)
+        return is_unique and bool(is_unnamed_or_id or len(column.cells) > _FEW_ROWS)
     is_named_so = _LABEL_NAME.fullmatch(fold(column.name)) if column.name else has_header
     return bool(is_named_so) and _is_whole_and_unique(column.numbers)
 
@@ -131,12 +133,14 @@ def _is_whole_and_unique(numbers: NDArray[Any]) -> bool:
     return bool((numbers == np.floor(numbers)).all()) and len(np.unique(numbers)) == len(numbers) > 1
 
 
-def _numbers_the_rows(column: Column) -> bool:
-    """Whether a column holds 0..N-1 or 1..N in any order. Nobody saves an index inside an array by accident."""
-    numbers = column.numbers
-    if column.cells is None or not np.isfinite(numbers).all() or not _is_whole_and_unique(numbers):
+def _numbers_the_rows(numbers: NDArray[Any]) -> bool:
+    """Whether these are 0..N-1 or 1..N in any order, or too many whole numbers to differ by chance."""
+    if not np.isfinite(numbers).all() or not _is_whole_and_unique(numbers):
         return False
-    return bool(numbers.min() in (0, 1) and np.ptp(numbers) == len(numbers) - 1)
+    return len(numbers) > _FEW_ROWS or (int(numbers.min()), int(numbers.max()) - len(numbers)) in (
+        (0, -1),
+        (1, 0),
+    )
 
 
 def _refuse_doubtful(table: Table, column: Column, reason: str) -> None:

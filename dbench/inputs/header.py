@@ -85,7 +85,7 @@ class _Layout:
         fits = len(row.cells) == self._width or (
             len(row.cells) == self._width - 1 and self._may_have_row_labels
         )
-        if may_be_prose and not fits:
+        if not fits and (may_be_prose or len(row.cells) < len(self.filled)):
             return False
         # Only the first column may lack a name, and a lone phrase above two columns is a title.
         is_short = len(names) == len(self.filled) - 1

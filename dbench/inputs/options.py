@@ -5,12 +5,13 @@ import os
 import re
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 
+@dataclass(frozen=True)
 class _FromArguments:
     @classmethod
-    def from_arguments(cls: Any, arguments: argparse.Namespace) -> Self:
+    def from_arguments(cls, arguments: argparse.Namespace) -> Self:
         return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
 
 

@@ -65,7 +65,7 @@ class ConvertedImages:
                 part = slab[start : start + step]
                 _require_finite(self._raw.source, part, done)
                 if self._options.pixel_range:
-                    clipped += np.count_nonzero((part < black) | (part > white))
+                    clipped += int(np.count_nonzero((part < black) | (part > white)))
                 done += len(part)
                 yield self._arranged(_to_bytes(part, black, white))
         if clipped:

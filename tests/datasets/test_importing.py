@@ -135,6 +135,14 @@ def test_shuffled_repeated_and_incomplete_grids_keep_their_labels():
     np.testing.assert_array_equal(dataset.images(range(6)), IMAGES[rows])
 
 
+def test_a_shuffled_index_beside_an_array_is_refused():
+    Path("table.csv").write_text("index,a\n" + "".join(f"{11 - n},{n % 2}\n" for n in range(12)))
+    options = {"factors": Path("table.csv")}
+    with pytest.raises(InputError, match="out of order"):
+        imported(options=options)
+    assert imported(options=options, table={"ignore_columns": ("index",)}).factors[:2, 0].tolist() == [0, 1]
+
+
 def test_identity_follows_content_not_place():
     np.savez("Café Shapes.npz", images=IMAGES, factors=FACTORS)
     first = load_dataset("Café Shapes.npz")

@@ -129,6 +129,14 @@ def test_numbered_columns_are_a_header_when_something_shows_it(read):
     assert len(read("0,1\n4,5\n4,5\n", expected_rows=3).values) == 3
 
 
+def test_a_sampled_index_is_never_taken_silently(read, caplog):
+    rows = [f"{n * 7 % 101},0.5" for n in range(40)]
+    with pytest.raises(InputError, match="column 1 numbers the rows"):
+        read("\n".join(rows))
+    read("\n".join(f"0.5,{row}" for row in rows))
+    assert "column 2 is taken as data" in caplog.text
+
+
 def test_repeating_id_and_row_columns_are_factors(read):
     assert read("row,id\n4,1\n4,2\n5,1\n").names == ("row", "id")
 
