@@ -71,6 +71,8 @@ def update_row(folder: Path, configuration_id: str, **sections: dict[str, Any]) 
 def _check_content(row: Row) -> None:
     present = {name: shape for name, shape in _SECTIONS.items() if name in row}
     _check_shape(row, {"configuration_id": str, **present}, "")
+    if row["schema_version"] < 1:
+        raise ValueError("its schema version is below 1")
     references = row.get("references", {})
     for numbers in (row.get("udr", {}), references.get("exact", {}), references.get("random", {})):
         for number in numbers.values():

@@ -1,0 +1,215 @@
+"""What a leaderboard row must satisfy. Each rule raises an InputError that says how to meet it."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+import jsonschema
+
+from dbench.config.gin_reader import Binding
+from dbench.config.layers import Scopes, built_in_files, built_in_layer
+from dbench.config.resolve import resolve, with_data
+from dbench.config.scoring import stored_metric_settings
+from dbench.config.spec import BUDGET, Evaluation, NetworkChoice, RunSpec, Training, plain
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.evaluation.references import current_metrics
+from dbench.evaluation.trained import require_same_code
+from dbench.registry import MODELS, NETWORKS
+from dbench.reporting.text import format_seeds, shortened
+from dbench.results.record import Record
+from dbench.results.row import RowRuns
+from dbench.results.store import RunFolder, find_runs
+from dbench.settings import resolve_settings
+
+_SMOKE = "smoke"
+_FOLDER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+_RECORD_AGAIN = "Delete those result.json files and repeat the `dbench run`, which keeps the weights."
+
+
+def require_schema(folder: RunFolder, record: Record) -> None:
+    if error := jsonschema.exceptions.best_match(_validator().iter_errors(record)):
+        raise InputError(
+            f"{folder.record} breaks the record schema at {error.json_path}: {shortened(error.message, 200)}. "
+            "Restore it from a copy, or delete it and repeat the run's command."
+        )
+
+
+@functools.cache
+def _validator() -> Any:
+    schema = json.loads(files("dbench.results").joinpath("result.schema.json").read_bytes())
+    return jsonschema.validators.validator_for(schema)(schema)
+
+
+def require_safe_names(spec: RunSpec) -> None:
+    for section in (spec.dataset, spec.protocol, spec.model):
+        if not _FOLDER_NAME.fullmatch(section["name"]):
+            raise InputError(
+                f"{section['name']!r} cannot name a folder. Use letters, digits, _ and - alone, and train again."
+            )
+
+
+def require_real_protocol(spec: RunSpec) -> None:
+    """Compares the settings with the protocol's own. What the record says of itself is not enough."""
+    name = spec.protocol["name"]
+    real = [protocol for protocol in built_in_files("protocols") if protocol != _SMOKE]
+    if name not in real:
+        raise InputError(f"Runs under {name!r} cannot be ranked. Train with --protocol {' or '.join(real)}.")
+    if changes := protocol_changes(spec) or [repr(key) for key in spec.protocol["overrides"]]:
+        raise InputError(
+            f"These runs are custom: they differ from the protocol {name} in {', '.join(changes)}. "
+            "Train again without --steps and without those bindings."
+        )
+    if spec.protocol["custom"]:
+        raise InputError(f"These runs are marked as custom. {_RECORD_AGAIN}")
+
+
+def protocol_changes(spec: RunSpec) -> list[str]:
+    """Where a run departs from its protocol. A latent size that follows from the data is not looked at."""
+    dataset, protocol = spec.dataset["name"], spec.protocol["name"]
+    layers = [built_in_layer("datasets", dataset), built_in_layer("protocols", protocol)]
+    given = Scopes("", dataset, protocol).values(layers)
+    training = resolve_settings("training", Training, given["training"])
+    choice = NetworkChoice(**resolve_settings("networks", NetworkChoice, given["networks"]))
+    family = NETWORKS.get(choice.family)
+    rows = resolve_settings("evaluation", Evaluation, given["evaluation"])["rows"]
+    layout = resolve_settings(family.name, family.target, given[family.name])
+    size = spec.networks["latent_size"]
+    pairs = {
+        **{f"training.{name}": (spec.training.get(name), training[name]) for name in BUDGET},
+        "networks.family": (spec.networks["name"], family.name),
+        "networks.latent_size": (size, choice.latent_size or size),
+        f"the settings of {family.name}": (spec.networks["settings"], layout),
+        "the scoring": (spec.evaluation, {"rows": rows, "overrides": {}}),
+    }
+    return [name for name, (stored, real) in pairs.items() if plain(stored) != plain(real)]
+
+
+def require_every_seed(row: RowRuns) -> None:
+    seeds = [record["seed"] for _, record in row.runs]
+    if seeds != list(range(len(seeds))):
+        raise InputError(
+            f"The seeds are {format_seeds(seeds)}, but a row holds seeds 0 to n - 1, failures included, so that "
+            f"none is cherry-picked. Run the missing ones with --seeds {seeds[-1] + 1}."
+        )
+
+
+def require_nothing_left_out(row: RowRuns) -> None:
+    given = {folder.path.resolve() for folder, _ in row.runs}
+    for path in sorted(path for parent in row.folders for path in parent.glob("seed-*")):
+        if path.is_dir() and path.resolve() not in given:
+            if RunFolder(path).record.exists():
+                raise InputError(f"{path} was left out, and seeds may not be picked. Give the whole folder.")
+            raise InputError(f"{path} is unfinished, and seeds may not be dropped. Repeat its `dbench run`.")
+
+
+def require_one_code_version(rows: Sequence[RowRuns]) -> None:
+    codes: dict[tuple[str, ...], Any] = {}
+    for row in rows:
+        spec = row.spec
+        code = spec.model["version"], spec.model["source_digest"]
+        key = spec.dataset["name"], spec.protocol["name"], spec.model["name"]
+        if codes.setdefault(key, code) != code:
+            raise InputError(
+                f"These results mix code versions of {spec.model['name']!r}, one of them in {row.folders[0]}. "
+                "Give only the folder of the current version."
+            )
+        versions = [record["environment"].get("versions") for _, record in row.succeeded]
+        releases = {repr(one.get("dbench") if isinstance(one, dict) else None) for one in versions}
+        if len(releases) > 1:
+            raise InputError(
+                f"{row.folders[0]} mixes code versions: dbench {' and '.join(sorted(releases))}. "
+                "Delete the older seeds' folders and train them again."
+            )
+
+
+def require_current_code(spec: RunSpec) -> None:
+    require_same_code(spec)
+    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
+        if (version := registry.get(stored["name"]).version) != stored["version"]:
+            raise InputError(
+                f"These runs used version {stored['version']} of {stored['name']}, and this is version {version}. "
+                "Train again, or install the release that they were made with."
+            )
+
+
+def require_uniform_scores(row: RowRuns) -> dict[str, dict[str, Any]]:
+    """Every seed has every metric, as the protocol sets it. Returns the metrics' settings."""
+    headings = current_metrics(row)
+    settings = stored_metric_settings(row.spec, list(headings))
+    for folder, record in row.succeeded:
+        if not record["scores"]:
+            raise InputError(
+                f"{folder.record} has no scores. Add some with `dbench evaluate RESULTS --metrics`."
+            )
+        for name, heading in headings.items():
+            stored = record["metrics"].get(name)
+            if not stored or stored["failed"] or heading["settings"] != plain(settings[name]):
+                raise InputError(
+                    f"{folder.record} lacks {name} as the protocol sets it, and every seed needs the same "
+                    f"metrics. Run `dbench evaluate RESULTS --metrics {name}`."
+                )
+    return settings
+
+
+def require_honest_labels(row: RowRuns, dataset: Dataset) -> RunSpec:
+    """Resolve the row's own choices afresh. Returns that spec, which holds checked values only."""
+    spec = row.spec
+    own: dict[str, Mapping[str, Any]] = {
+        spec.model["name"]: spec.model["settings"],
+        "dataset": spec.dataset["settings"],
+        "training": {name: value for name, value in spec.training.items() if name not in BUDGET},
+    }
+    layer = [
+        Binding((), owner, name, value, "the record")
+        for owner, settings in own.items()
+        for name, value in settings.items()
+    ]
+    fresh = resolve(spec.model["name"], spec.dataset["name"], spec.protocol["name"], [layer], "none")
+    expected = with_data(fresh, dataset).sections()
+    if expected["networks"]["latent_size"] != spec.networks["latent_size"]:
+        raise InputError("These runs are custom in networks.latent_size. Train again without that binding.")
+    # The id does not cover labels such as the supervision and the overrides.
+    for folder, record in row.runs:
+        for section in (name for name in expected if record[name] != expected[name]):
+            raise InputError(
+                f"{folder.record} does not describe its {section} as today's defaults would. {_RECORD_AGAIN}"
+            )
+    return replace(fresh, metrics=require_uniform_scores(row))
+
+
+def require_continuation(row: RowRuns, submitted: RunFolder) -> None:
+    """A resubmission may add seeds and metrics, but neither drop nor change any."""
+    parent = submitted.path.parent
+    if not any(parent.glob(f"*/{submitted.record.name}")):
+        return
+    records = {record["id"]: record for _, record in row.runs}
+    for folder in find_runs([parent]):
+        old = folder.read() or {}
+        if (new := records.get(old["id"])) is None:
+            raise InputError(
+                f"{folder.record} is already submitted, and these results have fewer seeds. "
+                f"Run at least --seeds {old['seed'] + 1}."
+            )
+        # A metric's new version replaces its old scores.
+        kept = [
+            score
+            for name, metric in old["metrics"].items()
+            if name not in new["metrics"] or _code(metric) == _code(new["metrics"][name])
+            for score in metric["scores"]
+        ]
+        if old["status"] != new["status"] or any(
+            old["scores"].get(one) != new["scores"].get(one) for one in kept
+        ):
+            raise InputError(
+                f"Seed {old['seed']} conflicts with {folder.record}: its status or a score differs, or is "
+                "missing. Submit the original runs, or remove that row in a commit that says why."
+            )
+
+
+def _code(metric: Mapping[str, Any]) -> tuple[Any, ...]:
+    return metric["version"], metric["source_digest"], metric["settings"]

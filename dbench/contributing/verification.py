@@ -1,0 +1,66 @@
+"""Checking other people's records from the files alone."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from dbench.config.layers import built_in_files
+from dbench.config.spec import RunSpec
+from dbench.contributing import standards
+from dbench.errors import InputError
+from dbench.results.record import Record, read_record
+from dbench.results.row import ROW_NAME, RowRuns, group_rows, read_row
+from dbench.results.store import RunFolder, find_runs
+
+
+def inspect_records(results: Iterable[str | Path]) -> tuple[list[RowRuns], list[str]]:
+    """The rows of the sound records, and every problem found."""
+    sound: dict[str, RunFolder] = {}
+    problems = []
+    for folder in find_runs(results):
+        try:
+            record = read_record(folder.record)
+            standards.require_schema(folder, record)
+            faults = [f"{folder.record} {fault}" for fault in _record_faults(folder, record)]
+        except InputError as error:
+            faults = [str(error)]
+        if not faults and sound.setdefault(record["id"], folder) != folder:
+            faults = [f"{folder.record} is the same run as {sound[record['id']].record}."]
+        problems += faults
+    rows = group_rows(sound.values())
+    for row in rows:
+        for parent in row.folders:
+            try:
+                _check_row_file(row, parent)
+            except InputError as error:
+                problems.append(f"{parent}: {error}")
+    return rows, problems
+
+
+def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
+    spec = RunSpec.from_record(record)
+    expected = RunFolder.of(spec, Path()).path
+    if folder.path.resolve().parts[-4:] != expected.parts:
+        yield f"is in the wrong folder: its settings and seed belong in {expected.as_posix()!r}."
+    if spec.protocol["name"] not in built_in_files("protocols"):
+        yield f"names the unknown protocol {spec.protocol['name']!r}."
+    elif not spec.protocol["custom"] and (changes := standards.protocol_changes(spec)):
+        yield f"is not marked as custom, but differs from its protocol in {', '.join(changes)}."
+
+
+def _check_row_file(row: RowRuns, parent: Path) -> None:
+    stored = read_row(parent)
+    if stored is None:
+        return
+    if stored["configuration_id"] != row.spec.configuration_id:
+        raise InputError(f"Its {ROW_NAME} belongs to another configuration.")
+    # A card marks a submitted row. All of its seeds count here, even if only one was asked about.
+    if "card" in stored:
+        (whole, *strays) = group_rows(find_runs([parent]))
+        if strays:
+            raise InputError("It holds runs of several configurations.")
+        standards.require_real_protocol(whole.spec)
+        standards.require_every_seed(whole)
+        standards.require_one_code_version([whole])
+        ranked = stored.get("udr", {}).keys()
+        if ranked and ranked != {record["id"] for _, record in whole.succeeded}:
+            raise InputError(f"Its {ROW_NAME} was made for other seeds than those that are there.")

@@ -1,0 +1,188 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image
+
+import dbench
+from dbench.cli.main import main
+from dbench.config.spec import RunSpec
+from dbench.contributing.submission import submit
+from dbench.results.record import failed_record, write_record
+from dbench.results.row import read_row
+from tests.contributing.parts import edit_record, record_paths, snapshot
+
+BOARD = Path("leaderboards")
+
+
+def train(out, seeds=2, **options):
+    options = {"protocol": "quick", "metrics": "mig,mse"} | options
+    return dbench.run("mine", "patches", seeds, out=out, **options)
+
+
+def refusal(capsys, *words):
+    before = snapshot(Path())
+    capsys.readouterr()
+    assert main(["submit", *map(str, words)]) == 2
+    assert snapshot(Path()) == before
+    return capsys.readouterr().err
+
+
+def fail(path):
+    write_record(path, failed_record(RunSpec.from_record(json.loads(path.read_text())), 3, "diverged"))
+
+
+def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(results):
+    command = ["submit", "results", "--description", "An idea.", "--settings-tried", "4"]
+    untouched = snapshot(results)
+    assert main(command) == 0
+    (row,) = BOARD.glob("records/patches/quick/mine-*")
+    seeds = {f"seed-{seed}/result.json" for seed in range(3)}
+    assert set(map(str, snapshot(row))) == {*seeds, "row.json", "traversal.png", "settings.gin", "README.md"}
+    assert [path.read_bytes() for path in record_paths(row)] == [
+        p.read_bytes() for p in record_paths(results)
+    ]
+    stored = read_row(row)
+    assert stored["card"] == {"description": "An idea.", "authors": "", "source": "", "settings_tried": 4}
+    assert stored["udr"].keys() == {json.loads(path.read_text())["id"] for path in record_paths(row)}
+    assert stored["references"]["exact"]["mig"] > 0.9 > 0.2 > stored["references"]["random"]["mig"]
+    Image.open(row / "traversal.png").verify()
+    assert snapshot(results) == untouched
+    assert main(["leaderboard", "--check"]) == 0
+    assert main(["verify", "leaderboards"]) == 0
+
+    first = snapshot(BOARD)
+    assert main(["submit", "results"]) == 0
+    assert snapshot(BOARD) == first
+
+
+def test_the_submitted_settings_give_the_same_run(results):
+    (first,) = train(
+        "tuned", 1, bindings=["mine.weight=3", "mine.note='a\\'\\nimport os'", "training.betas=(0.5, 0.9)"]
+    )
+    (row,) = submit(["tuned"], BOARD, {})
+    (again,) = dbench.run("mine", "patches", protocol="quick", gin_files=row / "settings.gin", out="again")
+    assert [again[key] for key in ("id", "scores", "protocol")] == [
+        first[key] for key in ("id", "scores", "protocol")
+    ]
+
+
+def test_a_failed_seed_is_submitted_with_the_rest(results):
+    fail(record_paths(results)[0])
+    (row,) = submit([results], BOARD, {})
+    assert len(record_paths(row)) == 3
+    assert len(read_row(row)["udr"]) == 2
+    assert "Failed seeds: 0" in (row / "README.md").read_text()
+
+
+def test_seeds_trained_in_separate_folders_make_one_row(results):
+    train("elsewhere", "3-3")
+    (row,) = submit([results, "elsewhere"], BOARD, {})
+    assert len(record_paths(row)) == len(read_row(row)["udr"]) == 4
+
+
+def test_the_submitters_text_stays_text(results):
+    text = "```\n<script>alert(1)</script>\n````\n# [link](javascript:x) \x1b[2J \udc80"
+    (row,) = submit([results], BOARD, dict.fromkeys(("description", "authors", "source"), text))
+    page = MarkdownIt().render((row / "README.md").read_text())
+    assert page.count("&lt;script&gt;") == 3
+    assert page.count("<h1") == 1
+    assert not any(bad in page for bad in ("<script", "<a ", "\x1b"))
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"protocol": "smoke"}, "'smoke' cannot be ranked"),
+        ({"steps": 5}, "training.steps"),
+        ({"bindings": "conv.hidden=8"}, "the settings of conv"),
+        ({"bindings": "networks.latent_size=5"}, "networks.latent_size"),
+        ({"bindings": "mig.bins=5"}, "the scoring"),
+        ({"seeds": "1-1"}, "cherry-picked"),
+        ({"metrics": "none"}, "has no scores"),
+    ],
+)
+def test_other_budgets_are_refused_even_when_the_record_denies_them(results, capsys, options, expected):
+    train("other", **{"seeds": 1} | options)
+    assert expected in refusal(capsys, "other")
+    for path in record_paths(Path("other")):
+        edit_record(path, lambda record: record["protocol"].update(custom=False, overrides={}))
+    assert expected in refusal(capsys, "other")
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda record: record["environment"]["versions"].update(dbench="0.0.1"), "mixes code versions"),
+        (lambda record: record["model"].update(source_digest="0" * 64), "mix code versions"),
+        (lambda record: record["metrics"]["mig"].update(version=99), "another version of that metric"),
+        (lambda record: record["metrics"]["mig"].update(failed={"test": "oops"}), "lacks mig"),
+        (lambda record: (record["metrics"].pop("mig"), record["scores"].pop("mig")), "lacks mig"),
+        (
+            lambda record: record["model"].update(supervision="weakly_supervised"),
+            "does not describe its model",
+        ),
+        (lambda record: record["dataset"].update(name="../../escaped"), "cannot name a folder"),
+        (lambda record: record["model"].update(name="/escaped"), "cannot name a folder"),
+    ],
+)
+def test_a_seed_that_does_not_belong_is_refused(results, capsys, change, expected):
+    edit_record(record_paths(results)[2], change)
+    assert expected in refusal(capsys, "results")
+
+
+def test_one_refused_row_stops_the_others(results, capsys):
+    train(results, "1-1", bindings="mine.weight=2")
+    assert "Nothing was submitted" in refusal(capsys, results)
+
+
+def test_seeds_cannot_be_picked_or_dropped(results, capsys):
+    first, second, third = record_paths(results)
+    assert "was left out" in refusal(capsys, first.parent, second.parent)
+    third.unlink()
+    assert "is unfinished" in refusal(capsys, results)
+    shutil.rmtree(first.parent)
+    assert "--seeds 2" in refusal(capsys, results)
+
+
+def test_a_resubmission_may_only_add(results, trained, capsys):
+    shutil.rmtree(record_paths(results)[2].parent)
+    submit([results], BOARD, {"authors": "The team"})
+    (row,) = submit([trained], BOARD, {})
+    assert len(record_paths(row)) == len(read_row(row)["udr"]) == 3
+    assert read_row(row)["card"]["authors"] == "The team"
+    assert "fewer seeds" in refusal(capsys, results)
+
+    changed = shutil.copytree(trained, Path("changed"))
+    edit_record(record_paths(changed)[1], lambda record: record["scores"].update(mig=0.99))
+    assert "Seed 1 conflicts" in refusal(capsys, changed)
+    fail(record_paths(changed)[0])
+    assert "Seed 0 conflicts" in refusal(capsys, changed)
+
+
+def test_bad_flags_and_missing_files_are_refused(results, capsys):
+    assert "at least 1" in refusal(capsys, results, "--settings-tried", "0")
+    Path("taken").write_text("")
+    assert "--to" in refusal(capsys, results, "--to", "taken")
+    Path("outside").mkdir()
+    (BOARD / "records").mkdir(parents=True)
+    (BOARD / "records/patches").symlink_to(Path("outside").resolve())
+    assert "through a link" in refusal(capsys, results)
+    record_paths(results)[1].with_name("weights.pt").unlink()
+    assert "weights.pt is missing" in refusal(capsys, results)
+
+
+def test_evaluate_stores_udr_and_references_for_the_whole_row_and_rewrites_no_record(results, capsys):
+    before, seed = snapshot(results), record_paths(results)[0].parent
+    assert main(["evaluate", str(seed)]) == 2
+    assert main(["evaluate", str(seed), "--udr"]) == 0
+    assert main(["evaluate", "results", "--references"]) == 0
+    assert before.items() < snapshot(results).items()
+    assert "random codes" in capsys.readouterr().out
+    stored, submitted = read_row(seed.parent), read_row(submit([results], BOARD, {})[0])
+    assert len(stored["udr"]) == 3
+    assert (stored["udr"], stored["references"]) == (submitted["udr"], submitted["references"])
+    assert main(["evaluate", "results", "--metrics", "sap", "--references"]) == 0
+    assert "sap" in read_row(seed.parent)["references"]["exact"]
