@@ -1,4 +1,8 @@
-"""Scores that hold one factor fixed and ask whether the codes reveal which."""
+"""Scores that hold one factor fixed and ask whether the codes reveal which.
+
+Two of them come in two conventions. Ubisoft's draws strata uniformly and rescales accuracy so that chance is
+0; disentanglement_lib's draws strata as often as they occur and reports raw accuracy.
+"""
 
 import math
 from collections.abc import Iterator
@@ -31,12 +35,7 @@ def z_diff(
     Logistic regression names the fixed factor from the mean |z - z'| of pairs that share its value.
     """
     strata = strata_of_factors(representation, factor_mode, bins)
-    if not representation.live.any():
-        return Score(0.0)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
-    features = _mean_differences(representation, rng, strata, fixed, batch_size, by_size=False)
-    classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=10_000)
-    return _accuracy(fixed[train_size:], classifier.predict(features[train_size:]), len(strata), rescale=True)
+    return _by_differences(representation, rng, strata, batch_size, train_size, test_size, ubisoft=True)
 
 
 @register_metric("beta_vae_score", needs=("factors", "two_factors"))
@@ -54,14 +53,7 @@ def beta_vae_score(
     As z_diff, with factor values drawn as often as they occur. Only continuous factors are binned.
     """
     strata = strata_of_factors(representation, "discrete", bins)
-    if not representation.live.any():
-        return Score(0.0)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
-    features = _mean_differences(representation, rng, strata, fixed, batch_size, by_size=True)
-    classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=100)
-    return _accuracy(
-        fixed[train_size:], classifier.predict(features[train_size:]), len(strata), rescale=False
-    )
+    return _by_differences(representation, rng, strata, batch_size, train_size, test_size, ubisoft=False)
 
 
 @register_metric("z_min_var", range=(-1, 1), needs=("factors", "two_factors"))
@@ -81,12 +73,7 @@ def z_min_var(
     that gave it most votes.
     """
     strata = strata_of_factors(representation, factor_mode, bins)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
-    batches = np.empty((len(fixed), batch_size), dtype=np.intp)
-    for factor, groups in enumerate(strata):
-        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=False)
-        batches[fixed == factor] = groups.shuffled_batches(rng, chosen, batch_size)
-    return _majority_vote(representation, fixed, batches, train_size, rescale=True)
+    return _by_votes(representation, rng, strata, batch_size, train_size, test_size, ubisoft=True)
 
 
 @register_metric("factor_vae_score", needs=("factors", "two_factors"))
@@ -104,12 +91,7 @@ def factor_vae_score(
     As z_min_var, with independent draws from the data. Only continuous factors are binned.
     """
     strata = strata_of_factors(representation, "discrete", bins)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
-    batches = np.empty((len(fixed), batch_size), dtype=np.intp)
-    for factor, groups in enumerate(strata):
-        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=True)
-        batches[fixed == factor] = groups.independent_batches(rng, chosen, batch_size)
-    return _majority_vote(representation, fixed, batches, train_size, rescale=False)
+    return _by_votes(representation, rng, strata, batch_size, train_size, test_size, ubisoft=False)
 
 
 @register_metric("irs", range=(-1, 1))
@@ -147,43 +129,56 @@ def _chunks(rows: Indices, values_per_row: int) -> Iterator[Indices]:
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
-def _mean_differences(
+def _by_differences(
     representation: Representation,
     rng: np.random.Generator,
     strata: list[Strata],
-    fixed: Indices,
-    pairs: int,
-    by_size: bool,
-) -> Floats:
-    codes = np.ascontiguousarray(representation.standard_codes)
-    features = np.empty((len(fixed), codes.shape[1]))
-    for factor, groups in enumerate(strata):
-        # Draws are cut up apart from the codes, so that adding a code does not change which rows are drawn.
-        for examples in _chunks(np.flatnonzero(fixed == factor), pairs):
-            first, second = groups.pairs(rng, groups.choose(rng, (pairs, len(examples)), by_size))
-            for part in _chunks(np.arange(len(examples)), pairs * codes.shape[1]):
-                differences = codes.take(first[:, part], axis=0) - codes.take(second[:, part], axis=0)
-                features[examples[part]] = np.abs(differences).mean(axis=0)
-    return features
-
-
-def _majority_vote(
-    representation: Representation, fixed: Indices, batches: Indices, train_size: int, rescale: bool
+    batch_size: int,
+    train_size: int,
+    test_size: int,
+    ubisoft: bool,
 ) -> Score:
     codes = np.ascontiguousarray(representation.standard_codes)
     if not codes.size:
         return Score(0.0)
-    stillest = np.concatenate(
-        [
-            codes.take(part.T, axis=0).var(axis=0).argmin(axis=1)
-            for part in _chunks(batches, batches[0].size * codes.shape[1])
-        ]
-    )
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    features = np.empty((len(fixed), codes.shape[1]))
+    for factor, groups in enumerate(strata):
+        # Draws are cut up apart from the codes, so that adding a code does not change which rows are drawn.
+        for examples in _chunks(np.flatnonzero(fixed == factor), batch_size):
+            chosen = groups.choose(rng, (batch_size, len(examples)), by_size=not ubisoft)
+            first, second = groups.pairs(rng, chosen)
+            for part in _chunks(np.arange(len(examples)), batch_size * codes.shape[1]):
+                differences = codes.take(first[:, part], axis=0) - codes.take(second[:, part], axis=0)
+                features[examples[part]] = np.abs(differences).mean(axis=0)
+    classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=10_000 if ubisoft else 100)
+    return _accuracy(fixed[train_size:], classifier.predict(features[train_size:]), len(strata), ubisoft)
+
+
+def _by_votes(
+    representation: Representation,
+    rng: np.random.Generator,
+    strata: list[Strata],
+    batch_size: int,
+    train_size: int,
+    test_size: int,
+    ubisoft: bool,
+) -> Score:
+    codes = np.ascontiguousarray(representation.standard_codes)
+    if not codes.size:
+        return Score(0.0)
+    fixed = rng.integers(len(strata), size=train_size + test_size)
+    stillest = np.empty_like(fixed)
+    for factor, groups in enumerate(strata):
+        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=not ubisoft)
+        draw = groups.shuffled_batches if ubisoft else groups.independent_batches
+        batches, examples = draw(rng, chosen, batch_size), np.flatnonzero(fixed == factor)
+        for part in _chunks(np.arange(len(examples)), batch_size * codes.shape[1]):
+            stillest[examples[part]] = codes.take(batches[part].T, axis=0).var(axis=0).argmin(axis=1)
     stillest = np.flatnonzero(representation.live)[stillest]
-    votes = np.zeros((representation.n_factors, representation.n_codes), dtype=np.intp)
+    votes = np.zeros((len(strata), representation.n_codes), dtype=np.intp)
     np.add.at(votes, (fixed[:train_size], stillest[:train_size]), 1)
-    predicted = votes.argmax(axis=0)[stillest[train_size:]]
-    score = _accuracy(fixed[train_size:], predicted, representation.n_factors, rescale)
+    score = _accuracy(fixed[train_size:], votes.argmax(axis=0)[stillest[train_size:]], len(strata), ubisoft)
     return Score(score.value, {"matrix": votes, **score.details})
 
 
