@@ -8,18 +8,14 @@ Both have one row per sample. Without factors, only label-free metrics apply.
 
 import argparse
 import json
-import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbench.cli import _shared
+from dbench.errors import InputError
 from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, user_path
 from dbench.plugins import load_plugin
 from dbench.version import __version__
 
-if TYPE_CHECKING:
-    from dbench.metrics.representation import Representation
-
-_log = logging.getLogger(__name__)
 _BETTER = {True: "higher", False: "lower", None: ""}
 
 
@@ -47,14 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.config.scoring import metric_settings
-    from dbench.errors import InputError
-    from dbench.metrics.scoring import (
-        DEFAULT_METRICS,
-        describe_metric,
-        reference_scores,
-        score_representation,
-        select_metrics,
-    )
+    from dbench.metrics.api import score_report
+    from dbench.metrics.representation import Representation
+    from dbench.metrics.scoring import DEFAULT_METRICS, describe_metric, reference_scores, select_metrics
     from dbench.registry import METRICS
 
     for plugin in arguments.plugin:
@@ -62,12 +53,13 @@ def execute(arguments: argparse.Namespace) -> int:
     names = select_metrics(DEFAULT_METRICS if arguments.metrics is None else arguments.metrics)
     if not names:
         raise InputError("--metrics names no metric. See `dbench list metrics`.")
-    representation = _read_representation(arguments)
+    given = _read_files(arguments)
+    representation = Representation(**given)
     if arguments.metrics is None and not representation.n_factors:
         names += [name for name in METRICS.names() if not describe_metric(name)["needs"]]
     settings = metric_settings(names, arguments.gin_file, arguments.bind)
     references = reference_scores(representation, settings, arguments.seed) if arguments.references else {}
-    report = score_representation(representation, settings, arguments.seed)
+    report = score_report(**given, metrics=names, seed=arguments.seed, settings=settings)
     result = {
         "scores": report.scores,
         "skipped": report.skipped,
@@ -85,32 +77,24 @@ def execute(arguments: argparse.Namespace) -> int:
         **({"references": references} if arguments.references else {}),
         **({"details": report.details} if arguments.details else {}),
     }
-    for notice in report.notices:
-        _log.warning("%s", notice)
-    for name, reason in report.skipped.items():
-        _log.warning("%s is skipped: it %s.", name, reason)
-    for name, cause in report.failed.items():
-        _log.error("%s failed: %s", name, cause)
     print(json.dumps(result, indent=1, allow_nan=False) if arguments.json else _as_text(result))
     return 1 if report.failed else 0
 
 
-def _read_representation(arguments: argparse.Namespace) -> "Representation":
+def _read_files(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The codes and factors, under the names that `score_report` and `Representation` share."""
     from dbench.inputs.scoring_files import read_codes_and_factors
     from dbench.metrics.representation import Representation
 
-    codes, factors = read_codes_and_factors(
-        ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
-    )
+    options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
+    codes, factors = read_codes_and_factors(*options)
     if factors is None:
-        return Representation(codes)
-    inferred = Representation(codes, factors.values, factors.names)
-    if not factors.stated_continuous and not factors.stated_categorical:
-        return inferred
-    continuous = {*(inferred.continuous_factors or ()), *factors.stated_continuous} - {
-        *factors.stated_categorical
-    }
-    return Representation(codes, factors.values, factors.names, tuple(continuous))
+        return {"codes": codes, "factors": None}
+    given: dict[str, Any] = {"codes": codes, "factors": factors.values, "factor_names": factors.names}
+    if factors.stated_continuous or factors.stated_categorical:
+        continuous = {*(Representation(**given).continuous_factors or ()), *factors.stated_continuous}
+        given["continuous_factors"] = tuple(continuous - {*factors.stated_categorical})
+    return given
 
 
 def _as_text(result: dict[str, Any]) -> str:

@@ -81,9 +81,8 @@ class ConvertedImages:
         resized = np.empty((len(images), *self.shape[1:]), dtype=np.uint8)
         for row, channel in np.ndindex(len(images), self.shape[3]):
             plane = Image.fromarray(images[row, :, :, channel])
-            resized[row, :, :, channel] = plane.resize(
-                (self.shape[2], self.shape[1]), Image.Resampling.LANCZOS
-            )
+            plane = plane.resize((self.shape[2], self.shape[1]), Image.Resampling.LANCZOS)
+            resized[row, :, :, channel] = np.asarray(plane)
         return resized
 
 
