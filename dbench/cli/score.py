@@ -136,6 +136,8 @@ def _as_text(result: dict[str, Any]) -> str:
 def _detail(value: Any, factor_names: tuple[str, ...]) -> str:
     from tabulate import tabulate
 
+    if isinstance(value, dict) and all(isinstance(row, list) for row in value.values()):
+        return tabulate([[name, *row] for name, row in value.items()], tablefmt="plain", floatfmt=".4f")
     is_matrix = isinstance(value, list) and value and all(isinstance(row, list) for row in value)
     if is_matrix and len(value) == len(factor_names):
         rows = [[name, *row] for name, row in zip(factor_names, value, strict=True)]
