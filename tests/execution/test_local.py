@@ -1,0 +1,70 @@
+"""How work is spread, and that the spreading changes no result."""
+
+import os
+
+import pytest
+import torch
+
+from dbench.execution import local
+from dbench.execution.options import Options
+
+
+def test_a_plugin_with_an_override_on_two_workers_gives_the_serial_result(stage, undisturbed):
+    assert stage.on_workers("--seeds", 4, "--jobs", 2) == 0
+    assert [stage.result(seed) for seed in range(4)] == undisturbed
+    assert stage.record(0)["model"]["settings"] == {"weight": 3}
+
+
+def test_seed_3_alone_equals_seed_3_among_others(stage, undisturbed):
+    assert stage.serially("--seeds", "3-3") == 0
+    assert stage.result(3) == undisturbed[3]
+
+
+def test_the_override_matters(stage, undisturbed):
+    assert stage.serially("--bind", "puppet.weight=1") == 0
+    assert stage.result(0)[2] != undisturbed[0][2]
+
+
+def test_more_seeds_and_other_flags_leave_finished_seeds_untouched(stage):
+    assert stage.serially() == 0
+    finished = stage.files(0)
+    assert stage.serially("--seeds", 2, "--threads", 2, "--retry-failed", "--checkpoint-seconds", 9) == 0
+    assert stage.states() == ["finished", "finished"]
+    assert stage.files(0) == finished
+
+
+def test_a_run_resumes_with_the_thread_count_that_it_began_with(stage, undisturbed):
+    stage.cue("seed-0-step-8", "interrupt")
+    assert stage.serially() == 130
+    stage.clear("seed-0-step-8")
+    threads = torch.get_num_threads()
+    assert stage.serially("--threads", 2) == 0
+    assert stage.record(0)["environment"]["threads"] == 1
+    assert stage.result(0) == undisturbed[0]
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(
+    ("devices", "options", "expected"),
+    [
+        (["cpu"], {}, ["cpu"] * 16),
+        (["cpu"], {"threads": 5}, ["cpu"] * 3),
+        (["cpu"], {"threads": 32}, ["cpu"]),
+        (["cpu"], {"jobs": 99}, ["cpu"] * 20),
+        (["cuda:0", "cuda:1"], {}, ["cuda:0", "cuda:1"] * 4),
+    ],
+)
+def test_workers_fill_the_cores_or_the_gpus(monkeypatch, devices, options, expected):
+    monkeypatch.setattr(local, "choose_devices", lambda request: devices)
+    monkeypatch.setattr(local, "cpu_count", lambda: 16)
+    assert local.worker_devices(Options(**options), 20) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_cpu_affinity_is_respected():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        assert local.worker_devices(Options(device="cpu"), 20) == ["cpu"]
+    finally:
+        os.sched_setaffinity(0, allowed)

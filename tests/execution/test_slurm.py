@@ -1,0 +1,156 @@
+"""Submitting to Slurm. The slow tests use a real one, which tools/slurm-sandbox starts."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from dbench.execution.options import Options
+from dbench.execution.slurm import Request
+from tests.execution.stage import ALL_STEPS, wait_until
+
+SANDBOX = Path(__file__).parents[2] / "tools" / "slurm-sandbox"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, (1, 1, 0, "cpu")),
+        ({"device": "cuda"}, (4, 4, 1, "cuda")),
+        ({"slurm_gpus": 2, "slurm_runs_per_job": 40}, (40, 8, 2, "cuda")),
+        ({"jobs": 3, "threads": 2}, (3, 6, 0, "cpu")),
+        ({"jobs": 8, "slurm_runs_per_job": 2}, (2, 2, 0, "cpu")),
+    ],
+)
+def test_what_a_job_asks_for(options, expected):
+    request = Request.of(Options(executor="slurm", **options))
+    asked = request.parameters()
+    assert (
+        request.runs,
+        asked["cpus_per_task"],
+        asked["gpus_per_node"] or 0,
+        request.options.device,
+    ) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--executor", "slrum"], "Did you mean slurm?"),
+        (["--slurm-gpus", 1], "Add --executor slurm"),
+        (["--executor", "slurm"], "needs sbatch"),
+        (["--executor", "slurm", "--slurm-gpus", 1], "--device cpu does not suit"),
+        (["--executor", "slurm", "--slurm-time", 0], "--slurm-time must be at least 2"),
+        (["--executor", "slurm", "--slurm-partition", "a\nb"], "no partition's name"),
+        (["--executor", "slurm", "--slurm-option", "qos=a\nb"], "Cannot read --slurm-option"),
+        (["--executor", "slurm", "--slurm-option", "time=5"], "Use --slurm-time"),
+    ],
+)
+def test_bad_requests_are_refused_before_anything_is_written(stage, monkeypatch, capsys, flags, cause):
+    monkeypatch.setenv("PATH", str(stage.folder))
+    assert stage.on_workers(*flags) == 2
+    assert cause in capsys.readouterr().err
+    assert not stage.out.exists()
+
+
+def test_a_dry_run_needs_no_slurm_and_its_flags_are_no_part_of_the_identity(stage, monkeypatch, capsys):
+    assert stage.serially() == 0
+    monkeypatch.setenv("PATH", str(stage.folder))
+    flags = ["--executor", "slurm", "--slurm-runs-per-job", 2, "--slurm-time", 30, "--slurm-partition", "a"]
+    assert stage.on_workers("--seeds", 4, "--dry-run", *flags) == 0
+    assert "3 of 4 runs remain, in 2 Slurm jobs" in capsys.readouterr().out
+
+
+class Cluster:
+    def __init__(self, stage, prefix):
+        self._stage, self._prefix = stage, prefix
+
+    def call(self, *words):
+        return subprocess.check_output([*self._prefix, *words], text=True)
+
+    def dbench(self, *flags):
+        result = self._stage.start("--executor", "slurm", *flags, prefix=self._prefix).finish()
+        self._stage.commands.clear()
+        return result
+
+    def queue(self):
+        return self.call("squeue", "--array", "--noheader", "--format=%i").split()
+
+    def wait_until_empty(self):
+        wait_until(lambda: not self.queue())
+
+    def logs(self):
+        return "".join(path.read_text() for path in self._stage.out.glob(".slurm/*/*log.out"))
+
+
+@pytest.fixture
+def cluster(stage, monkeypatch):
+    search = f"{os.environ['PATH']}:/usr/sbin"
+    if not all(
+        shutil.which(name, path=search) for name in ("slurmctld", "slurmd", "munged", "ip", "nsenter")
+    ):
+        pytest.skip("needs slurm-wlm, munge and iproute2")
+    if subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"]).returncode:
+        pytest.skip("needs the right to make namespaces")
+    words = [SANDBOX, "sh", "-c", 'echo "$SLURM_CONF"; read line']
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sandbox:
+        configuration = sandbox.stdout.readline().strip()
+        assert configuration, "Slurm did not start"
+        monkeypatch.setenv("SLURM_CONF", configuration)
+        stage.out = stage.folder / "my results"
+        yield Cluster(stage, ["nsenter", "--target", str(sandbox.pid), "--net", "--uts"])
+
+
+@pytest.mark.slow
+def test_an_array_is_submitted_once_and_survives_preemption(stage, undisturbed, cluster):
+    status, _, errors = cluster.dbench("--slurm-partition", "nowhere")
+    assert (status, "Slurm refused" in errors, "Traceback" in errors) == (2, True, False)
+
+    stage.cue("seed-0-step-8", "wait")
+    stage.cue("seed-2-step-7", "diverge")
+    flags = ["--slurm-runs-per-job", 2, "--slurm-partition", "main", "--slurm-option", "comment=a b"]
+    status, output, _ = cluster.dbench("--seeds", 3, *flags)
+    assert (status, "3 runs are in Slurm's queue" in output) == (0, True)
+    stage.waiter("seed-0-step-8")
+    wait_until(lambda: stage.states() == ["running", "planned", "failed"])
+    (task,) = wait_until(lambda: len(queue := cluster.queue()) == 1 and queue)
+
+    # Seed 1 has left no trace yet, and only seed 3 is new.
+    _, _, errors = cluster.dbench("--seeds", 4)
+    assert "2 runs are already in Slurm's queue" in errors
+    assert "Submitted 1 runs" in errors
+    wait_until(lambda: cluster.queue() == [task])
+
+    cluster.call("srun", "--partition=urgent", "--cpus-per-task=2", "rm", stage.folder / "seed-0-step-8")
+    assert "Restarts=1" in cluster.call("scontrol", "show", "job", task)
+    cluster.wait_until_empty()
+    assert [stage.steps(seed) for seed in (0, 1, 3)] == [ALL_STEPS] * 3
+    assert [stage.result(seed) for seed in (0, 1, 3)] == [undisturbed[seed] for seed in (0, 1, 3)]
+    assert "seed 2 failed at step 7" in cluster.logs()
+
+    status, output, errors = cluster.dbench("--seeds", 4)
+    assert (status, "3 of 4" in output, "Submitted" in errors) == (1, True, False)
+
+
+@pytest.mark.slow
+def test_a_job_requeues_itself_at_its_time_limit(stage, undisturbed, cluster):
+    stage.cue("seed-0-step-8", "wait")
+    assert cluster.dbench("--slurm-time", 3)[0] == 0
+    (job,) = cluster.queue()
+    stage.waiter("seed-0-step-8")
+    assert "already in Slurm's queue" in cluster.dbench()[2]
+    wait_until(lambda: len(stage.log("seed-0-step-8.waiting")) == 2)
+    assert re.search("Restarts=[1-9]", cluster.call("scontrol", "show", "job", job))
+    assert "this job is timed-out" in cluster.logs()
+
+    # A cancelled job fails no seed, and the same command submits it again.
+    cluster.call("scancel", job)
+    cluster.wait_until_empty()
+    assert stage.states() == ["stopped"]
+    stage.clear("seed-0-step-8")
+    assert "Submitted 1 runs" in cluster.dbench()[2]
+    cluster.wait_until_empty()
+    assert (stage.steps(0), stage.result(0)) == (ALL_STEPS, undisturbed[0])
