@@ -112,7 +112,7 @@ def _draw_panel(axes: Axes, table: Table, column: Column, references: dict[str, 
         axes.ticklabel_format(axis="x", useOffset=False)
     axes.set_title(_within(column.heading, 36), fontsize=9)
     axes.tick_params(axis="y", length=0)
-    axes.grid(axis="x", color="#ececec")
+    axes.grid(color="#ececec")
     axes.set_axisbelow(True)
 
 

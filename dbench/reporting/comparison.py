@@ -1,7 +1,7 @@
 """Comparing two rows seed by seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,7 +64,8 @@ class Comparison:
         lines = []
         for column, found in self.differences(every_score).items():
             sides = [
-                Cell(format_summary(row.summaries[column.score], len(row.ok))) for row in (self.a, self.b)
+                Cell(format_summary(replace(row.summaries[column.score], se=None), len(row.ok)))
+                for row in (self.a, self.b)
             ]
             ends = [format_number(end, "+") for end in found.interval or ()]
             chance = found.probability_a_beats_b
@@ -87,7 +88,9 @@ class Comparison:
         if self.a.failed or self.b.failed:
             notes.append("Failed seeds are in none of these numbers.")
         title = f"A is {self.a.label} (n = {self.a.count}), B is {self.b.label} (n = {self.b.count})"
-        return Grid(title, ["score", "A", "B", "A - B", "95% interval", "P(A beats B)"], lines, notes=notes)
+        return Grid(
+            title, ["score", "mean A", "mean B", "A - B", "95% interval", "P(A beats B)"], lines, notes=notes
+        )
 
 
 def find_comparisons(

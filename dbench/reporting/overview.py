@@ -2,8 +2,8 @@
 
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from dbench.hashing import digest
 from dbench.reporting.grid import Cell, Grid
@@ -33,8 +33,12 @@ def overview_grids(tables: Sequence[Table]) -> list[Grid]:
     grids = []
     for (title, *_), family in sorted(families.items()):
         warning = [SMOKE_WARNING] if any(table.smoke for table in family.values()) else []
-        if len(family) > 1:
-            grids.append(_mean_ranks(title, list(family.values()), warning))
+        warning += [
+            f"Of the tables that claim {table.dataset}, this uses the one with most runs: {table.title}."
+            for table in family.values()
+            if table.differences
+        ]
+        grids += [_mean_ranks(title, group, warning) for group in _linked(family.values()) if len(group) > 1]
         if {"xy", "xycs"} <= family.keys() and (
             grid := _change(title, family["xy"], family["xycs"], warning)
         ):
@@ -43,7 +47,29 @@ def overview_grids(tables: Sequence[Table]) -> list[Grid]:
 
 
 def _entrants(table: Table) -> dict[Entrant, Row]:
-    return {(row.label, row.model["version"], row.model["source_digest"] or ""): row for row in table.rows}
+    """A row's label may say more than its overrides, to suit its own table. That is dropped where it can be."""
+    keys = [
+        (labelled(row.model["name"], row.remarks), row.model["version"], row.model["source_digest"] or "")
+        for row in table.rows
+    ]
+    uses = Counter(keys)
+    return {
+        key if uses[key] == 1 else (row.label, *key[1:]): row
+        for key, row in zip(keys, table.rows, strict=True)
+    }
+
+
+def _linked(tables: Iterable[Table]) -> list[list[Table]]:
+    """Groups of tables joined by shared models. No overall rank spans datasets with none in common."""
+    groups: list[list[Table]] = []
+    for table in tables:
+        own = _entrants(table).keys()
+        joined = [group for group in groups if any(own & _entrants(one).keys() for one in group)]
+        groups = [group for group in groups if group not in joined]
+        groups.append(
+            sorted([table, *(one for group in joined for one in group)], key=lambda one: one.dataset)
+        )
+    return sorted(groups, key=lambda group: group[0].dataset)
 
 
 def _mean_ranks(title: str, tables: Sequence[Table], warning: Sequence[str]) -> Grid:
@@ -124,4 +150,5 @@ def _change_cell(before: Row, after: Row, score: str) -> Cell:
     change = b.mean - a.mean
     se = None if a.se is None or b.se is None else math.hypot(a.se, b.se)
     share = f" ({change / abs(a.mean):+.0%})" if a.mean else ""
-    return Cell(format_mean(change, se, "+") + share, change)
+    counts = "" if (a.n, b.n) == (len(before.ok), len(after.ok)) else f" (n={a.n} / {b.n})"
+    return Cell(format_mean(change, se, "+") + share + counts, change)

@@ -24,7 +24,7 @@ SELECTIONS: dict[str, Callable[[Table], Grid | None]] = {
 }
 _NOTHING = {
     "best": "No score has a direction to choose by.",
-    "udr": "No UDR is stored for these seeds. `dbench submit` computes it.",
+    "udr": "No UDR is stored for these seeds. Add it with `dbench evaluate RESULTS --udr`.",
 }
 
 

@@ -65,8 +65,8 @@ def best_of_n(table: Table) -> Grid | None:
         count = Cell(row.count if n == len(row.ok) else f"{n} of {len(row.records)}", n)
         lines.append([Cell(row.label), count, *_one_seed(record, columns)])
     note = (
-        f"The one seed with the best total of {', '.join(column.score for column in criteria)}: the rule of "
-        "Cha and Thiyagalingam. It needs the labels, and the best of more seeds is better by chance alone."
+        f"The one seed with the best total of {', '.join(column.score for column in criteria)}, after "
+        "Cha and Thiyagalingam. It is chosen by the scores it reports, so it improves with n by chance alone."
     )
     headings = ["model", "n", "seed", *(column.heading for column in columns)]
     return Grid("Best of n seeds (uses the labels)", headings, lines, notes=[note])
@@ -148,5 +148,5 @@ def _failures(table: Table) -> list[str]:
                 for one in failed[:_FAILURES_SHOWN]
             ]
             more = f"; and {len(failed) - len(causes)} more" if len(failed) > len(causes) else ""
-            notes.append(f"Failed, and in no mean of {row.label}: {'; '.join(causes)}{more}.")
+            notes.append(f"Failed seeds of {row.label}, left out of its means: {'; '.join(causes)}{more}.")
     return notes

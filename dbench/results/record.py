@@ -93,9 +93,10 @@ def read_record(path: Path) -> Record:
         message = f"Cannot read {path}: {error.strerror}. Check its permissions."
         raise UnreadableRecord(message, f"it cannot be read: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
-        cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else str(error)
+        detail = ascii(str(error)) if not str(error).isprintable() else str(error)  # it may quote the file
+        cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else detail
         raise UnreadableRecord(
-            f"{path} is not a valid result record: {error}. Restore it from a copy, or delete it and repeat "
+            f"{path} is not a valid result record: {detail}. Restore it from a copy, or delete it and repeat "
             "the run's command.",
             cause,
         ) from error

@@ -170,3 +170,23 @@ def test_published_figures_stand_apart_with_their_source():
     assert "the real 3dshapes" in grid.title and "Cha and Thiyagalingam" in grid.notes[0]
     assert published_grids(*build_tables([record(protocol="smoke")])) == []
     assert published_grids(*build_tables([record(dataset="mine")])) == []
+
+
+def test_overview_follows_a_model_whose_label_differs_between_tables():
+    records = [
+        *seeds("dae", [0.9], dataset="xy"),
+        *seeds("dae", [0.1], dataset="xy", model__version=2),
+        *seeds("dae", [0.5], dataset="xyc"),
+    ]
+    (ranking,) = map(texts, overview_grids(build_tables(records)))
+    assert {name: line["overall ↓"] for name, line in ranking.items()} == {
+        "dae (version=1)": "1.0",
+        "dae (version=2)": "–",
+    }
+
+
+def test_datasets_with_no_model_in_common_are_ranked_apart():
+    pairs = [("dae", "xy"), ("dae", "xyc"), ("additive", "balls-a"), ("additive", "balls-b"), ("pca", "mine")]
+    grids = overview_grids(build_tables(record(model, dataset=dataset) for model, dataset in pairs))
+    assert [grid.headings[2:] for grid in grids] == [["balls-a ↓", "balls-b ↓"], ["xy ↓", "xyc ↓"]]
+    assert [grid.lines[0][1].text for grid in grids] == ["1.0", "1.0"]
