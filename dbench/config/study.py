@@ -77,8 +77,8 @@ class Study:
         datasets = {name for part in (*self._parts, *self._declared_parts) for name in part.datasets}
         self._overrides.check(datasets)
         own, *later = self._overrides.layers
-        # Once flags have changed the study, some of its bindings are bound to be idle.
-        changed = self._parts != self._declared_parts
+        # Once flags have changed the study's rows, some of its bindings are bound to be idle.
+        changed = _reach(self._parts) != _reach(self._declared_parts)
         rows, varied = [], list[Binding]()
         for part in self._parts:
             grid, variants = self._varied(part, datasets)
@@ -151,6 +151,10 @@ class Study:
 def look_alike(dataset: str) -> str:
     """The name of our rendering of `dataset`, or its own if there is none."""
     return _LOOK_ALIKE.format(dataset) if _LOOK_ALIKE.format(dataset) in DATASETS else dataset
+
+
+def _reach(parts: Sequence[Part]) -> list[object]:
+    return [(part.models, part.datasets, part.protocol) for part in parts]
 
 
 def _combinations(
