@@ -29,5 +29,8 @@ def number(value: float, span: float) -> str:
 
 def label_latent_axis(axis: Axis, index: int, low: float, span: float) -> None:
     axis.set_label_text(latent_name(index))
-    axis.set_major_locator(MaxNLocator(3 if len(number(low, span)) > 5 else 5, steps=[1, 2, 5, 10]))
+    crowded = len(number(low + span / 3, span)) > 5
+    axis.set_major_locator(MaxNLocator(3 if crowded else 5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value, span)))
+    if crowded:
+        axis.set_tick_params(labelrotation=30, labelsize="small")

@@ -62,7 +62,7 @@ def save_traversal(model: Model, dataset: Dataset, path: str | Path) -> None:
     except NotApplicable as reason:
         raise InputError(f"There is no traversal to draw: {reason}.") from None
     for side, colours in _COMPACT_QUALITIES:
-        picture = Image.fromarray(mosaic(cells, side)).quantize(colours, Image.Quantize.FASTOCTREE)
+        picture = Image.fromarray(mosaic(cells, side)).quantize(colours, Image.Quantize.MAXCOVERAGE)
         picture.save(content := io.BytesIO(), "PNG", optimize=True)
         if content.tell() < _COMPACT_BYTES:
             break

@@ -6,7 +6,7 @@ from dbench.errors import InputError
 from dbench.figures import hyperparameter
 from dbench.figures._seeds import RANKS, choose_seeds
 from dbench.metrics.contract import NotApplicable
-from dbench.reporting.tables import build_tables
+from dbench.reporting.grouping import build_tables
 from dbench.results.record import failed_record, new_record
 
 CODE = {"version": 1, "source_digest": None, "settings": {}}
