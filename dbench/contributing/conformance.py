@@ -78,9 +78,9 @@ class _Suite:
             "save and resume": (self._save_and_resume, "reproducible seeds"),
             "device safety": (lambda: check_device_safety(self._trained), "finite loss"),
         }
-        model, passed = self._spec.model["name"], {None: True, **dict.fromkeys(checks, False)}
+        model, passed = self._spec.model["name"], dict[str, bool]()
         for name, (check, needed) in checks.items():
-            if not passed[needed]:
+            if needed and not passed.get(needed):
                 yield Finding(model, name, "not run", f"It needs '{needed}' to pass.")
                 continue
             try:
@@ -96,9 +96,13 @@ class _Suite:
         self._halfway = self._trained.weights()
         self._trained.advance()
 
-    def _shapes(self) -> str | None:
+    def _shapes(self) -> str:
         _check_outputs(self._trained.model, self._dataset, self._rows)
-        refusals = []
+        width, usual = (
+            self._encode(self._trained.model, self._rows).shape[1],
+            self._spec.networks["latent_size"],
+        )
+        notes = [f"It gives {width} codes for a latent size of {usual}."] if width != usual else []
         for shape, size in _OTHER_SHAPES:
             case = f"{'x'.join(map(str, shape))} images with {size} latents"
             dataset = probe_dataset(*shape)
@@ -116,8 +120,8 @@ class _Suite:
                         f"On {case}: {_explain(error)} Take sizes from context.image_shape and "
                         "context.latent_size, or refuse them by raising dbench.InputError in __init__."
                     ) from None
-                refusals.append(case)
-        return f"It refuses {'; '.join(refusals)}." if refusals else None
+                notes.append(f"It refuses {case}.")
+        return " ".join(notes)
 
     def _gradients(self) -> None:
         trial = self._trained
@@ -206,7 +210,13 @@ class _Suite:
 def _check_outputs(model: Model, dataset: Dataset, rows: np.ndarray) -> None:
     codes = model.eval().encode(read_images(dataset, rows, CPU))
     expected = (len(rows), model.context.latent_size)
-    if not isinstance(codes, Tensor) or codes.shape != expected:
+    # Some methods, such as those that quantise, need more codes than the protocol's latent size.
+    if (
+        not isinstance(codes, Tensor)
+        or codes.ndim != 2
+        or len(codes) != len(rows)
+        or codes.shape[1] < expected[1]
+    ):
         given = f"shape {tuple(codes.shape)}" if isinstance(codes, Tensor) else f"a {type(codes).__name__}"
         raise Fault(f"encode() gave {given}. Return one tensor of images x latents, here {expected}.")
     try:

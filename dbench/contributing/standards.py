@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-import jsonschema
+import jsonschema  # type: ignore[import-untyped]
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Scopes, built_in_files, built_in_layer

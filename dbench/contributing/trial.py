@@ -47,7 +47,7 @@ class Trial(Trainer):
     def __init__(self, spec: RunSpec, dataset: Dataset) -> None:
         model = build_model(spec, dataset)
         loss = model.loss
-        model.loss = lambda *arguments: _checked(loss(*arguments))  # type: ignore[method-assign, assignment]
+        model.loss = lambda *arguments: _checked(loss(*arguments))  # type: ignore[method-assign]
         super().__init__(model, spec.seed, CPU)
         self.spec, self.dataset = spec, dataset
         self.last_batch: Any = None

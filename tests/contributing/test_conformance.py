@@ -154,6 +154,9 @@ def test_the_command_reports_refusals_failures_and_bad_input(capsys):
     )
     assert main(command) == 0
     assert "It refuses 16x16x5 images with 10 latents." in capsys.readouterr().out
+    write_suspect(ADJUST + "return codes if self.training else codes.repeat(1, 2)")
+    assert main(command) == 0
+    assert "It gives 6 codes for a latent size of 3." in capsys.readouterr().out
     write_suspect(FAULTS["nan"][0])
     assert main(command) == 1
     assert "not run shapes" in capsys.readouterr().out
