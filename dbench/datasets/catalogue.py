@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from dbench.datasets.cache import cache_folder
+from dbench.datasets.conversion import is_converted
+from dbench.datasets.correlation import correlate_factors
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.holdout import hold_out
 from dbench.datasets.sources import SourceFile
@@ -21,18 +24,25 @@ from dbench.registry import DATASETS, Entry, Target
 from dbench.settings import check_setting, declared_settings, resolve_settings
 
 # Applied in turn to every dataset. Their keyword-only parameters are the general settings.
-_ADJUSTMENTS: tuple[Callable[..., Dataset], ...] = (hold_out,)
+_ADJUSTMENTS: tuple[Callable[..., Dataset], ...] = (hold_out, correlate_factors)
 _OWNER = "dataset"
 
 
 def register_dataset(
-    name: str, *, version: int = 1, licence: str = "", size: str = "", files: Sequence[SourceFile] = ()
+    name: str,
+    *,
+    version: int = 1,
+    licence: str = "",
+    size: str = "",
+    files: Sequence[SourceFile] | Callable[[Mapping[str, Any]], Sequence[SourceFile]] = (),
+    base: str = "",
 ) -> Callable[[Target], Target]:
     """Register a function that returns a `Dataset`. Its keyword-only parameters are its settings.
 
-    Raise a built-in's `version` whenever its images or factors change.
+    Raise a built-in's `version` whenever its images or factors change. `files` may be a function of the
+    settings. `base` names a dataset that this one is made from, and whose files it therefore needs too.
     """
-    return DATASETS.register(name, version, licence=licence, size=size, files=tuple(files))
+    return DATASETS.register(name, version, licence=licence, size=size, files=files, base=base)
 
 
 def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
@@ -49,18 +59,15 @@ def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
 
 def declared_dataset_settings(name: str | Path) -> dict[str, inspect.Parameter]:
     """What can be bound as `dataset.*`: the dataset's own settings, then the general ones."""
-    declared: dict[str, inspect.Parameter] = {}
-    for function in _configurables(name):
-        for setting, parameter in declared_settings(function).items():
-            if setting in declared:
-                raise InputError(f"Every dataset has the setting {setting!r}. Rename the one of {name}.")
-            declared[setting] = parameter
-    return declared
+    _require_known(name)
+    return _declared(name)
 
 
 def resolve_dataset_settings(name: str | Path, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every setting of the dataset, defaults included, checked and in canonical form. Loads no data."""
-    declared = declared_dataset_settings(name)
+    declared = _declared(name)
+    if set(given) - set(declared):
+        _require_known(name)
     checked = {setting: check_setting(_OWNER, declared, setting, value) for setting, value in given.items()}
     resolved: dict[str, Any] = {}
     for function in _configurables(name):
@@ -68,15 +75,19 @@ def resolve_dataset_settings(name: str | Path, given: Mapping[str, Any]) -> dict
     return resolved
 
 
-def dataset_status(name: str) -> dict[str, Any]:
+def dataset_status(name: str, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What a registered dataset is, and what of it is on this machine. Fetches nothing.
 
-    `present` means that it can be loaded with no download; `bytes` counts its source files and its cache.
+    `present` means that it can be loaded with these settings and no download; `bytes` counts its source files
+    and its cache.
     """
     entry = DATASETS.get(name)
-    files: Sequence[SourceFile] = entry.declared["files"]
-    found = [path for file in files if (path := file.find())]
-    cached = _cached_files(entry.name)
+    resolved = resolve_dataset_settings(entry.name, settings) if settings else _defaults(entry)
+    parts = [DATASETS.get(base), entry] if (base := entry.declared["base"]) else [entry]
+    sources = {part.name: _source_files(part, resolved) for part in parts}
+    files = [file for own in sources.values() for file in own]
+    stored = [path for file in files if (path := file.find())]
+    stored += [path for part in sources for path in _cached_files(part)]
     if not files:
         obtained = "generated" if entry.source_digest is None else "plugin"
     else:
@@ -86,11 +97,34 @@ def dataset_status(name: str) -> dict[str, Any]:
         "summary": entry.summary,
         "licence": entry.declared["licence"],
         "size": entry.declared["size"],
-        "present": len(found) == len(files) or any(path.suffix == ".npy" for path in cached),
-        "bytes": sum(path.stat().st_size for path in (*found, *cached)),
+        "present": all(
+            all(file.find() for file in own) or is_converted(part, own, resolved.get("verify_checksum", True))
+            for part, own in sources.items()
+        ),
+        "bytes": sum(path.stat().st_size for path in stored),
         "obtained": obtained,
         "instructions": " ".join(file.instructions for file in files),
     }
+
+
+def _defaults(entry: Entry) -> dict[str, Any]:
+    """Unlike resolving, this does not object to a setting that has none."""
+    return {name: parameter.default for name, parameter in declared_settings(entry.target).items()}
+
+
+def _source_files(entry: Entry, settings: Mapping[str, Any]) -> Sequence[SourceFile]:
+    files = entry.declared["files"]
+    return files(settings) if callable(files) else files
+
+
+def _declared(name: str | Path) -> dict[str, inspect.Parameter]:
+    declared: dict[str, inspect.Parameter] = {}
+    for function in _configurables(name):
+        for setting, parameter in declared_settings(function).items():
+            if setting in declared:
+                raise InputError(f"Every dataset has the setting {setting!r}. Rename the one of {name}.")
+            declared[setting] = parameter
+    return declared
 
 
 def _entry(name: str | Path) -> Entry | None:
@@ -123,14 +157,32 @@ def _make(entry: Entry, settings: Mapping[str, Any]) -> Dataset:
 
 
 def _open_user_dataset(name: str | Path) -> Dataset:
-    from dbench.datasets.importing import imported_names, open_user_dataset
+    from dbench.datasets.importing import open_user_dataset
 
-    if (dataset := open_user_dataset(name)) is not None:
-        return validated(dataset, dataset.name)
+    if (dataset := open_user_dataset(name)) is None:
+        raise _unknown(name)
+    return validated(dataset, dataset.name)
+
+
+def _require_known(name: str | Path) -> None:
+    """Or a misspelt name would be reported as a dataset that lacks some setting."""
+    if isinstance(name, str) and name in DATASETS:
+        return
+    from dbench.datasets.importing import imported_names
+    from dbench.inputs.options import user_path
+
+    is_imported = isinstance(name, str) and DATASETS.spell(name) in imported_names()
+    if not is_imported and not os.path.exists(user_path(str(name))):  # noqa: PTH110 (never raises)
+        raise _unknown(name)
+
+
+def _unknown(name: str | Path) -> InputError:
+    from dbench.datasets.importing import imported_names
+
     if isinstance(name, Path) or {"/", "\\", "."} & set(name):
-        raise InputError(f"There is no file or folder {name}. Check the dataset's path.")
+        return InputError(f"There is no file or folder {name}. Check the dataset's path.")
     names = [*DATASETS.names(), *imported_names()]
-    raise InputError(f"Unknown dataset {name!r}. {suggest(DATASETS.spell(name), names)}")
+    return InputError(f"Unknown dataset {name!r}. {suggest(DATASETS.spell(name), names)}")
 
 
 def _content_digest(dataset: Dataset) -> str:

@@ -30,6 +30,16 @@ class LayoutError(Exception):
     """A source file does not hold what its publishers describe. The message is a clause: "it has no ..."."""
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """For a dataset of several files: blame whatever goes wrong inside on this one."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(str(path))
+        raise
+
+
 @dataclass(frozen=True)
 class Contents:
     """What a loader found in its files."""
@@ -61,8 +71,8 @@ def converted_dataset(
 ) -> Dataset:
     """The registered dataset `name`, which `read` extracts from the paths of its files.
 
-    `files` replaces the registered ones. `official_shape` is checked in place of a checksum that nobody has
-    published. `description` holds the remaining fields of the Dataset, such as `factor_names`.
+    Give `files` if the registered ones depend on settings. `official_shape` is checked in place of a checksum
+    that nobody has published. `description` holds the remaining fields of the Dataset, such as `factor_names`.
     """
     entry = DATASETS.get(name)
     conversion = _Conversion(
@@ -80,6 +90,11 @@ def converted_dataset(
         splits={split: record.arrays[split] for split in SPLIT_NAMES if split in record.arrays},
         **description,
     )
+
+
+def is_converted(name: str, files: Sequence[SourceFile], verify_checksum: bool) -> bool:
+    """Whether `converted_dataset` would do without its files."""
+    return bool(_Conversion(name, DATASETS.get(name).version, files, verify_checksum, None).finished())
 
 
 @dataclass(frozen=True)
@@ -110,7 +125,7 @@ class _Conversion:
             if (self.verify_checksum and file.checksum) or not (path := file.find()):
                 continue
             record.stamps[index] = _stamp(path)
-            if record.stamps[index] != stamps[index] and checksum_of(path) != record.checksums[index]:
+            if record.stamps[index] != stamps[index] and _measure(file, path) != record.checksums[index]:
                 return None
         if record.stamps != stamps:
             with suppress(OSError):  # in a read-only cache, the file is simply hashed again
@@ -130,9 +145,16 @@ class _Conversion:
         ]
         stamps = [_stamp(path) for path in paths]
         checksums = [
-            file.checksum if self.verify_checksum and file.checksum else checksum_of(path)
+            file.checksum if self.verify_checksum and file.checksum else _measure(file, path)
             for file, path in zip(self.files, paths, strict=True)
         ]
+        for file, path, checksum in zip(self.files, paths, checksums, strict=True):
+            if self.verify_checksum and file.earlier_checksum not in ("", checksum):
+                _log.warning(
+                    "%s has the checksum %s, not the %s of the release that we know. Only its layout is "
+                    "checked, so look at its images: dbench data info %s",
+                    *(path, checksum, file.earlier_checksum, self.name),
+                )
         fingerprint = digest([self.name, self.version, checksums, self.verify_checksum])
         with self._blaming(paths):
             contents = read(*paths)
@@ -164,9 +186,11 @@ class _Conversion:
             cause = str(error).strip().partition("\n")[0].rstrip(".")
             if not isinstance(error, LayoutError):
                 cause = f"it is damaged or in another format ({type(error).__name__}: {cause})"
-            remedy = " ".join(file.instructions for file in self.files)
+            files = dict(zip(map(str, paths), self.files, strict=True))
+            blamed = [path for path in files if path in getattr(error, "__notes__", ())] or list(files)
+            remedy = " ".join(files[path].instructions for path in blamed)
             raise InputError(
-                f"Cannot read {', '.join(map(str, paths))} as {self.name}: {cause}. Remove it. {remedy}"
+                f"Cannot read {', '.join(blamed)} as {self.name}: {cause}. Remove it. {remedy}"
             ) from error
 
     def _load(self) -> _Record | None:
@@ -180,6 +204,10 @@ class _Conversion:
         facts = json.dumps({name: value for name, value in vars(record).items() if name != "arrays"})
         # The facts go last, so a record that has them has everything.
         cache.write_arrays(self.record_path, {**record.arrays, "facts": np.array(facts)})
+
+
+def _measure(file: SourceFile, path: Path) -> str:
+    return checksum_of(path, file.earlier_checksum.partition(":")[0] or "sha256")
 
 
 def _stamp(path: Path) -> list[int]:

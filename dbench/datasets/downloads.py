@@ -2,9 +2,10 @@
 
 import threading
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from dbench.datasets.cache import exclusive_writer
+from dbench.datasets.consent import LARGE_BYTES, require_consent
 from dbench.datasets.sources import SourceFile
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
@@ -16,12 +17,22 @@ UNOFFICIAL_REMEDY = (
 )
 
 
+class _TooLarge(Exception):
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
 def fetch(file: SourceFile, *, verify_checksum: bool = True, alternative: str = "") -> Path:
     """The path of `file`. `alternative` is a sentence for when it cannot be had."""
     remedy = f"{file.instructions} {alternative}".strip()
     if not file.find():
         if not file.address:
             raise InputError(f"{file.name} is missing, and dbench does not download it. {remedy}")
+        if not verify_checksum and file.address == file.url and file.url.startswith("http:"):
+            raise InputError(
+                f"{file.name} comes over plain HTTP, so dbench downloads it only with its checksum verified. "
+                f"Remove dataset.verify_checksum=False, or: {remedy}"
+            )
         with exclusive_writer(file.destination):
             if not file.find():
                 _download(file, verify_checksum, remedy)
@@ -40,9 +51,12 @@ def checksum_of(path: Path, algorithm: str = "sha256") -> str:
 
 
 def _verify(file: SourceFile, path: Path, described: str, remedy: str) -> None:
-    if file.checksum and (found := checksum_of(path, file.checksum.partition(":")[0])) != file.checksum:
+    if not file.checksum:
+        return
+    found = checksum_of(path, file.checksum.partition(":")[0])
+    if found not in (accepted := (file.checksum, *file.other_checksums)):
         raise InputError(
-            f"{described} is damaged or is another file: its checksum is {found}, not {file.checksum}. "
+            f"{described} is damaged or is another file: its checksum is {found}, not {' or '.join(accepted)}. "
             f"{UNOFFICIAL_REMEDY} Otherwise: {remedy}"
         )
 
@@ -50,14 +64,18 @@ def _verify(file: SourceFile, path: Path, described: str, remedy: str) -> None:
 def _download(file: SourceFile, verify_checksum: bool, remedy: str) -> None:
     with replacing(file.destination) as temporary:
         with temporary.open("wb") as stream:
-            failure = _transfer(file.address, stream)
+            is_large = file.download_bytes > LARGE_BYTES
+            failure = _TooLarge(file.download_bytes) if is_large else _transfer(file.address, stream)
+            if isinstance(failure, _TooLarge):
+                require_consent(file, failure.size, remedy)
+                failure = _transfer(file.address, stream, may_be_large=True)
         if failure:
             raise InputError(f"Cannot download {file.address}: {_explain(failure)}. {remedy}") from failure
         if verify_checksum:
             _verify(file, temporary, f"The download from {file.address}", remedy)
 
 
-def _transfer(address: str, stream: BinaryIO) -> Exception | None:
+def _transfer(address: str, stream: BinaryIO, may_be_large: bool = False) -> Exception | None:
     """Copy `address` into `stream`; return the error, if there was one.
 
     A socket's timeout does not cover the name lookup, and starts again for each of a host's addresses, so
@@ -67,11 +85,22 @@ def _transfer(address: str, stream: BinaryIO) -> Exception | None:
 
     answered = threading.Event()
     failures: list[Exception] = []
+
+    def on_response(response: Any, **_: Any) -> None:
+        if response.is_redirect:
+            return
+        answered.set()
+        size = int(response.headers.get("Content-Length", 0))
+        if response.ok and size > LARGE_BYTES and not may_be_large:
+            response.close()
+            raise _TooLarge(size)
+
     download = pooch.HTTPDownloader(
         progressbar=True,
         chunk_size=1 << 16,
         timeout=(_ANSWER_SECONDS / 2, _STALL_SECONDS),
-        hooks={"response": lambda response, **_: None if response.is_redirect else answered.set()},
+        hooks={"response": on_response},
+        headers={"User-Agent": "dbench"},  # Wikimedia's policy asks clients to name themselves
     )
 
     def run() -> None:

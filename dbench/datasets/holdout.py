@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.datasets.dataset import Dataset
-from dbench.errors import InputError, suggest
+from dbench.datasets.shares import factor_shares
+from dbench.errors import InputError
 from dbench.settings import Fraction
 
 _ROUNDING = 1e-9
@@ -38,17 +39,7 @@ def hold_out(
 
 
 def _within(dataset: Dataset, name: str, low: float, high: float) -> NDArray[np.bool_]:
-    if not dataset.factor_names:
-        raise InputError(f"{dataset.name} has no factors to hold out. Remove dataset.holdout.")
-    if name not in dataset.factor_names:
-        raise InputError(
-            f"dataset.holdout names {name!r}, which is not a factor of {dataset.name}. "
-            + suggest(name, dataset.factor_names)
-        )
+    shares = factor_shares(dataset, name, "dataset.holdout")
     if low > high:
         raise InputError(f"dataset.holdout gives {name} the range ({low}, {high}). Put the lower end first.")
-    values = dataset.factors[:, dataset.factor_names.index(name)].astype(np.float64)
-    if values.min() == values.max():
-        raise InputError(f"{name} has only one value in {dataset.name}. Remove it from dataset.holdout.")
-    shares = (values - values.min()) / np.ptp(values)
     return (shares >= low - _ROUNDING) & (shares <= high + _ROUNDING)

@@ -20,6 +20,12 @@ class SourceFile:
     origin: str = ""
     # Names under which it is also accepted, such as a copy in another format.
     other_names: tuple[str, ...] = ()
+    # Those of the publishers' own copies in other formats, which hold the same data.
+    other_checksums: tuple[str, ...] = ()
+    # In place of `checksum`: that of an earlier release, which today's may not match. A mismatch gets a notice.
+    earlier_checksum: str = ""
+    # At most how large it is. Give it if over 1 GB, so that the user is asked before any request is made.
+    download_bytes: int = 0
 
     @property
     def destination(self) -> Path:

@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.loaders import mpi3d
 from dbench.errors import InputError
 from dbench.registry import DATASETS
+from tests.datasets.official_files import MPI3D_FIRST_GRID, MPI3D_GRID
 
 
 @pytest.fixture
@@ -33,6 +35,12 @@ def own_registry():
     yield
     for name in set(DATASETS.names()) - before:
         del DATASETS._entries[name]
+
+
+@pytest.fixture
+def small_mpi3d(monkeypatch):
+    monkeypatch.setattr(mpi3d, "_GRID", MPI3D_GRID)
+    monkeypatch.setattr(mpi3d, "_FIRST_GRID", MPI3D_FIRST_GRID)
 
 
 @pytest.fixture
@@ -66,6 +74,7 @@ def mirror(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("DBENCH_MIRROR", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.delenv("DBENCH_LARGE_DOWNLOADS", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield state
         server.shutdown()

@@ -1,14 +1,26 @@
 """Writers of small stand-ins for the publishers' files, in their layouts. Each returns what it wrote."""
 
+import gzip
 import io
 import itertools
+import struct
+import tarfile
 import zipfile
 
 import h5py
 import numpy as np
 from PIL import Image
+from scipy.io import savemat
 
 SPRITES_ZIP = "Sprites-3ce4048c5227802bd8f1888e293fd3afdba91c0c.zip"
+DSPRITES = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64"
+CARS = "nips2015-analogy-data.tar.gz"
+NORB = {
+    "training": "smallnorb-5x46789x9x18x6x2x96x96-training-{}.mat.gz",
+    "testing": "smallnorb-5x01235x9x18x6x2x96x96-testing-{}.mat.gz",
+}
+# An MPI3D file has no labels, so only a whole grid can be read. The fixture small_mpi3d puts these in place.
+MPI3D_GRID, MPI3D_FIRST_GRID = (3, 2, 1, 1, 2, 1, 2), (2, 1, 1, 1, 2, 1, 2)
 SPRITE_LAYERS = ("body", "bottomwear", "topwear", "hair")
 
 
@@ -119,6 +131,82 @@ def write_sprites(path, styles=(2, 1, 1, 2), replacements=None):
     return sheets
 
 
+def write_dsprites(path, count=40, **replacements):
+    """An .npz or an .hdf5, by the suffix of `path`. Returns the masks and their classes, without the colour."""
+    classes = np.random.default_rng(0).integers(0, (1, 3, 6, 40, 32, 32), (count, 6))
+    arrays = {"imgs": noise(count, 64, 64) // 200, "classes": classes, **replacements}
+    values = (1, 1, 0.5, 0, 0, 0) + classes * (0, 1, 0.1, 2 * np.pi / 39, 1 / 31, 1 / 31)
+    if path.suffix == ".hdf5":
+        with h5py.File(path, "w") as file:
+            file.create_dataset("imgs", data=arrays["imgs"], chunks=True, compression="gzip")
+            file["latents/classes"], file["latents/values"] = arrays["classes"], values
+    else:
+        np.savez_compressed(
+            path,
+            metadata=np.array({"title": "a pickle"}),
+            imgs=arrays["imgs"],
+            latents_classes=arrays["classes"],
+            latents_values=values,
+        )
+    return arrays["imgs"], classes[:, 1:]
+
+
+def write_scream(path, width=430, height=548):
+    """Red rises to the right and green downwards, so that a patch shows where it was cut."""
+    down, across = np.indices((height, width))
+    picture = np.stack([255 * across / width, 255 * down / height, np.full_like(down, 90)], axis=-1)
+    Image.fromarray(picture.astype(np.uint8)).save(path, "JPEG", quality=95)
+
+
+def write_mpi3d(path, count=24):
+    images = noise(count, 64, 64, 3)
+    np.savez(path, images=images)
+    return images
+
+
+def car_mesh(number, key="im", shape=(128, 128, 3, 24, 4)):
+    """Each view has the colour (number, 10 x azimuth, 60 x elevation), but is white in its top right corner."""
+    views = np.full(shape, number, np.uint8)
+    views[:, :, 1], views[:, :, 2] = 10 * np.arange(shape[3])[:, None], 60 * np.arange(shape[4])
+    views[:32, 64:] = 255
+    content = io.BytesIO()
+    savemat(content, {key: views, "mask": np.ones_like(views[:, :, 0])}, do_compression=True)
+    return content.getvalue()
+
+
+def write_cars3d(path, numbers=(7,), replacements=None):
+    """list.txt has the cars in that order, and the archive in ascending order."""
+    members = {
+        "data/sprites/car_001_mesh.mat": b"another dataset",
+        **{f"data/cars/car_{number:03}_mesh.mat": car_mesh(number) for number in sorted(numbers)},
+        "data/cars/list.txt": "".join(f"car_{number:03}_mesh\n" for number in numbers).encode(),
+        **(replacements or {}),
+    }
+    with tarfile.open(path, "w:gz", compresslevel=1) as archive:
+        for name, content in members.items():
+            if content is not None:
+                member = tarfile.TarInfo(name)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def norb_bytes(array):
+    magic = 0x1E3D4C55 if array.dtype == np.uint8 else 0x1E3D4C54
+    sizes = (*array.shape, 1, 1)[: max(3, array.ndim)]
+    return struct.pack(f"<{2 + len(sizes)}i", magic, array.ndim, *sizes) + array.tobytes()
+
+
+def write_smallnorb(folder, count=7):
+    """All six files. Returns the stereo pairs, categories and info rows, with the training half first."""
+    pairs = noise(2 * count, 2, 96, 96)
+    categories = (np.arange(2 * count) % 5).astype("<i4")
+    info = (np.random.default_rng(0).integers(0, (10, 9, 18, 6), (2 * count, 4)) * (1, 1, 2, 1)).astype("<i4")
+    for part, array in (("dat", pairs), ("cat", categories), ("info", info)):
+        for name, half in zip(NORB.values(), np.split(array, 2), strict=True):
+            (folder / name.format(part)).write_bytes(gzip.compress(norb_bytes(half), 1))
+    return pairs, categories, info
+
+
 # dataset -> (file name, writer)
 STAND_INS = {
     "3dshapes": ("3dshapes.h5", write_shapes3d),
@@ -128,4 +216,10 @@ STAND_INS = {
     "faces": ("basel_face_renders.npy", write_faces),
     "bloodmnist": ("bloodmnist.npz", write_bloodmnist),
     "sprites": (SPRITES_ZIP, lambda path: write_sprites(path, styles=(1, 1, 1, 1))),
+    "dsprites": (f"{DSPRITES}.npz", write_dsprites),
+    "mpi3d-toy": ("mpi3d_toy.npz", write_mpi3d),
+    "mpi3d-realistic": ("mpi3d_realistic.npz", write_mpi3d),
+    "mpi3d-real": ("mpi3d_real.npz", write_mpi3d),
+    "cars3d": (CARS, write_cars3d),
+    "smallnorb": (NORB["training"].format("dat"), lambda path: write_smallnorb(path.parent)),
 }

@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+from dbench.config.scoring import dataset_settings
 from dbench.datasets.cache import cache_key, cached_images
 from dbench.datasets.catalogue import (
     dataset_status,
@@ -18,7 +19,7 @@ from dbench.datasets.catalogue import (
 from dbench.datasets.dataset import Dataset, grid_factors
 from dbench.errors import InputError
 from dbench.settings import PositiveInt
-from tests.datasets.official_files import noise, write_hdf5, write_shapes3d
+from tests.datasets.official_files import noise, write_bloodmnist, write_hdf5, write_shapes3d
 
 pytestmark = pytest.mark.usefixtures("own_registry", "data_home")
 
@@ -121,7 +122,7 @@ def test_settings_are_resolved_without_loading_and_reach_the_function():
         calls.append((name, count))
         return GOOD
 
-    assert list(declared_dataset_settings("mine")) == ["name", "count", "holdout"]
+    assert list(declared_dataset_settings("mine")) == ["name", "count", "holdout", "correlate"]
     resolved = resolve_dataset_settings("mine", {"count": 3.0, "holdout": {"a": [0, 0]}})
     assert resolved == {"name": "n", "count": 3, "holdout": {"a": (0.0, 0.0)}}
     with pytest.raises(InputError, match=r"dataset\.count must be a whole number of at least 1"):
@@ -142,6 +143,17 @@ def test_a_plugin_cannot_shadow_a_general_setting():
 def test_an_unknown_name_gets_suggestions():
     with pytest.raises(InputError, match=r"Unknown dataset '3dshape'\. Did you mean 3dshapes"):
         load_dataset("3dshape")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("teapot-rendered", "Unknown dataset 'teapot-rendered'"), ("own.npz", "no file or folder")],
+)
+def test_an_unknown_name_is_reported_before_its_settings(name, message):
+    with pytest.raises(InputError, match=message):
+        load_dataset(name, size=10)
+    with pytest.raises(InputError, match=message):
+        dataset_settings(name, bindings=["dataset.size=10"])
 
 
 def test_a_missing_path_is_called_one(tmp_path):
@@ -169,9 +181,23 @@ def test_status_follows_the_files_and_fetches_nothing(downloads, mirror):
     assert dataset_status("3dshapes") == {**status, "present": True, "bytes": source.stat().st_size}
     load_dataset("3dshapes", verify_checksum=False)
     source.unlink()
-    assert dataset_status("3dshapes")["present"]
+    assert dataset_status("3dshapes", {"verify_checksum": False})["present"]
+    assert not dataset_status("3dshapes")["present"]
     assert dataset_status("3dshapes")["bytes"] > 24 * 64 * 64 * 3
     assert [dataset_status(name)["obtained"] for name in ("xy", "faces")] == ["generated", "by hand"]
+    assert mirror.requests == []
+
+
+def test_status_follows_the_file_that_the_settings_choose(downloads, mirror):
+    def present(**settings):
+        return dataset_status("bloodmnist", {"verify_checksum": False, **settings})["present"]
+
+    write_bloodmnist(downloads / "bloodmnist.npz")
+    load_dataset("bloodmnist", verify_checksum=False)
+    assert (present(), present(image_size=64)) == (True, False)
+    assert "bloodmnist_64.npz" in dataset_status("bloodmnist", {"image_size": 64})["instructions"]
+    write_bloodmnist(downloads / "bloodmnist_64.npz", side=64)
+    assert present(image_size=64)
     assert mirror.requests == []
 
 

@@ -1,4 +1,7 @@
+import dataclasses
 import hashlib
+import io
+import os
 import socket
 import threading
 
@@ -103,6 +106,65 @@ def test_some_datasets_are_never_downloaded(name, mirror, downloads, refusal):
     assert "https://" in message
     assert f"put it in {downloads}" in message
     assert mirror.requests == []
+
+
+def test_plain_http_is_only_trusted_with_the_checksum(mirror, downloads, monkeypatch):
+    file = dataclasses.replace(FILE, url=FILE.address)  # the loopback server plays the publisher
+    (mirror.folder / FILE.name).write_bytes(CONTENT)
+    monkeypatch.delenv("DBENCH_MIRROR")
+    with pytest.raises(InputError, match="plain HTTP"):
+        fetch(file, verify_checksum=False)
+    assert mirror.requests == []
+    assert fetch(file).read_bytes() == CONTENT
+
+
+@pytest.fixture
+def large_file(mirror, downloads):
+    (mirror.folder / FILE.name).write_bytes(CONTENT)
+    return dataclasses.replace(FILE, download_bytes=2 * 10**9)
+
+
+def test_a_large_download_without_a_terminal_must_be_agreed_in_advance(large_file, mirror, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("yes\n"))
+    for value in ("", "no", "0"):
+        monkeypatch.setenv("DBENCH_LARGE_DOWNLOADS", value)
+        with pytest.raises(InputError, match=r"2\.0 GB.*DBENCH_LARGE_DOWNLOADS=yes.*Get file\.bin"):
+            fetch(large_file)
+    assert mirror.requests == list(large_file.destination.parent.iterdir()) == []
+    monkeypatch.setenv("DBENCH_LARGE_DOWNLOADS", "yes")
+    assert fetch(large_file).read_bytes() == CONTENT
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_large_download_is_asked_about_on_a_terminal(large_file, mirror, monkeypatch):
+    user, terminal = os.openpty()
+    with (
+        os.fdopen(terminal) as keys,
+        os.fdopen(os.dup(terminal), "w") as screen,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr("sys.stdin", keys)
+        patch.setattr("sys.stderr", screen)
+        for answer in (b"\n", b"no\n"):
+            os.write(user, answer)
+            with pytest.raises(InputError, match="was not downloaded"):
+                fetch(large_file)
+        assert mirror.requests == []
+        os.write(user, b"Y\n")
+        assert fetch(large_file).read_bytes() == CONTENT
+        assert b"up to 2.0 GB from http://127.0.0.1" in os.read(user, 4096)
+    os.close(user)
+
+
+def test_a_file_that_only_the_server_knows_to_be_large_needs_agreement_too(mirror, downloads, monkeypatch):
+    (mirror.folder / FILE.name).write_bytes(CONTENT)
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    monkeypatch.setattr(downloads_module, "LARGE_BYTES", len(CONTENT) - 1)
+    with pytest.raises(InputError, match="DBENCH_LARGE_DOWNLOADS"):
+        fetch(FILE)
+    assert list(downloads.iterdir()) == []
+    monkeypatch.setenv("DBENCH_LARGE_DOWNLOADS", "yes")
+    assert fetch(FILE).read_bytes() == CONTENT
 
 
 def test_a_dataset_comes_from_a_mirror(mirror, refusal):

@@ -24,7 +24,10 @@ _SPLITS = {"train": "train", "validation": "val", "test": "test"}
 
 
 @register_dataset(
-    "bloodmnist", licence="CC BY 4.0; not for clinical use", size="17,092 x 28x28x3", files=(_FILES[28],)
+    "bloodmnist",
+    licence="CC BY 4.0; not for clinical use",
+    size="17,092 x 28x28x3",
+    files=lambda settings: (_FILES[settings["image_size"]],),
 )
 def bloodmnist(*, image_size: Literal[28, 64] = 28, verify_checksum: bool = True) -> Dataset:
     """Micrographs of blood cells, with no factors."""

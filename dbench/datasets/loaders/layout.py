@@ -27,6 +27,11 @@ def require_numbers(name: str, dtype: np.dtype[Any]) -> None:
         raise LayoutError(f"{name} holds {dtype}, not numbers")
 
 
+def require_bytes(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype != np.uint8:
+        raise LayoutError(f"{name} holds {dtype}, not uint8")
+
+
 def as_pixels(slabs: Iterable[NDArray[Any]]) -> Iterator[NDArray[np.uint8]]:
     """Slabs of any numeric type that run from 0 to 255, as uint8."""
     brightest, is_float = 0.0, False
