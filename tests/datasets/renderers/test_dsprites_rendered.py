@@ -30,7 +30,7 @@ def test_the_unrotated_areas_are_those_of_the_real_sprites(dataset):
     rows = [np.ravel_multi_index((shape, scale, 0, 0, 0), SIZES) for shape in range(3) for scale in (0, 5)]
     areas = dataset.images(rows).sum(axis=(1, 2, 3)) / 255
     assert areas[[0, 1, 4, 5]].tolist() == [100, 400, 58, 222]
-    # The real ellipse is not quite one: no semi-axis near 7.2 gives both of its areas.
+    # The fitted ellipse is a little too small at one scale and too large at the other.
     assert areas[2:4] == pytest.approx([76, 288], abs=4)
 
 
