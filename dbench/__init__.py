@@ -29,6 +29,7 @@ _HOMES = {
     "run": "execution.runner",
     "score": "metrics.api",
     "score_encoder": "evaluation.encoders",
+    "sweep": "execution.runner",
     "score_report": "metrics.api",
 }
 __all__ = list(_HOMES)

@@ -98,7 +98,7 @@ def carry_out(rows: list["Row"], options: "Options", arguments: argparse.Namespa
         print(describe_plan(rows, jobs, options, settings), flush=True)
         if arguments.estimate:
             print(describe_cost(jobs, options))
-            if unfetched := sum(len(row.seeds) for row in rows if needs_fetching(row.dataset_source)):
+            if unfetched := sum(len(row.seeds) for row in rows if needs_fetching(row)):
                 print(f"# That leaves out {unfetched} runs whose data is not here yet.")
         return 0
     return report(execute(jobs, options), [job.folder.path.parent for job in jobs])

@@ -122,15 +122,15 @@ def _info(arguments: argparse.Namespace) -> None:
 
     name = arguments.dataset
     findings: dict[str, Any] = {"present": True}
-    if name in DATASETS or DATASETS.spell(name) in imported_names():
-        findings = dataset_status(name) if name in DATASETS else describe_import(name)
+    if name in DATASETS:
+        findings = dataset_status(name, dataset_settings(name, arguments.gin_file, arguments.bind))
+    elif DATASETS.spell(name) in imported_names():
+        findings = describe_import(name)
     if findings["present"]:
         dataset = _load(arguments)
         sheet = arguments.contact_sheet or data_folder() / "contact-sheets" / f"{dataset.name}.png"
         write_contact_sheet(dataset, sheet)
         findings |= inspect_dataset(dataset) | {"contact_sheet": str(sheet)}
-    else:
-        dataset_settings(name, arguments.gin_file, arguments.bind)  # A misspelt setting is still refused.
     print(json.dumps(findings, indent=1) if arguments.json else format_findings(findings))
 
 

@@ -32,6 +32,12 @@ class UserDataset(Dataset):
 
 
 def export_dataset(dataset: Dataset, path: Path) -> None:
+    rows = np.concatenate([[], *dataset.splits.values()])
+    if len(np.unique(rows)) < len(rows):
+        raise InputError(
+            f"The splits of {dataset.name} repeat rows, which a stored dataset cannot. Export it without "
+            "dataset.correlate, and bind that when you train."
+        )
     try:
         with replacing(path) as temporary:
             write_dataset(temporary, dataset, image_slabs(dataset), compress=True)

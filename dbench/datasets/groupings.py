@@ -28,15 +28,18 @@ class Grid:
         columns = [np.unique(column, return_inverse=True)[1] for column in dataset.factors[rows].T]
         self.values = np.stack([column for column in columns if column.any()] or columns[:1], axis=1)
         self.sizes = self.values.max(0) + 1
-        if math.prod(self.sizes.tolist()) <= len(rows):
-            self._positions = np.full(self.sizes, -1)
-            self._positions[tuple(self.values.T)] = np.arange(len(rows))
-            if (self._positions >= 0).all() and self.sizes.min() > 1:
-                return
-        raise InputError(f"{need}, and some are missing. Use the whole of a dataset that is a full grid.")
+        combinations = math.prod(self.sizes.tolist())
+        cells = (
+            np.ravel_multi_index(tuple(self.values.T), self.sizes) if 1 < combinations <= len(rows) else None
+        )
+        if cells is None or np.ptp(np.bincount(cells, minlength=combinations)):
+            raise InputError(f"{need}, equally often. Use the whole of a full grid, uncorrelated.")
+        self._positions = cells.argsort(kind="stable").reshape(*self.sizes, -1)
 
-    def positions(self, values: np.ndarray) -> np.ndarray:
-        return self._positions[tuple(np.moveaxis(values % self.sizes, -1, 0))]
+    def positions(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A row for each of `values`, at random where several rows have the same factors."""
+        copies = rng.integers(self._positions.shape[-1], size=values.shape[:-1])
+        return self._positions[(*np.moveaxis(values % self.sizes, -1, 0), copies)]
 
     def labelled(self, positions: np.ndarray) -> Draw:
         values = self.values[positions]
@@ -74,7 +77,7 @@ class ChangedPairs(Grouping):
             first = rng.integers(len(grid.values), size=batch_size)
             counts = self.changed or rng.integers(1, shape[1], size=(batch_size, 1))
             shifts = (rng.random(shape).argsort(1) < counts) * rng.integers(1, grid.sizes, size=shape)
-            yield Draw(np.stack([first, grid.positions(grid.values[first] + shifts)], axis=1))
+            yield Draw(np.stack([first, grid.positions(grid.values[first] + shifts, rng)], axis=1))
             step += 1
 
 
@@ -129,7 +132,7 @@ class Paths(_WithOffsets):
         strides = np.where(self.stride % grid.sizes, self.stride, 1)
         shape = (self.count, self.length)
         moves = np.diag(strides)[rng.integers(factors, size=shape)] * rng.choice([-1, 1], size=(*shape, 1))
-        walks = grid.positions(rng.integers(grid.sizes, size=(self.count, 1, factors)) + moves.cumsum(1))
+        walks = grid.positions(rng.integers(grid.sizes, size=(self.count, 1, factors)) + moves.cumsum(1), rng)
         span = min(self.length, batch_size)
         while True:
             rng = np.random.default_rng([seed, step + 1])

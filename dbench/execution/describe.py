@@ -27,7 +27,7 @@ def describe_plan(rows: Sequence[Row], jobs: Sequence[Job], options: Options, se
         pending += len(seeds.get("train", ())) + len(seeds.get("score", ()))
         states = "; ".join(f"{_STATES[state]}: {seed_ranges(listed)}" for state, listed in seeds.items())
         blocks.append(_block(row_jobs[0].spec, f"Seeds {states}. Folder: {folder}", settings))
-    unfetched = [row for row in rows if needs_fetching(row.dataset_source)]
+    unfetched = [row for row in rows if needs_fetching(row)]
     for row in unfetched:
         pending += len(row.seeds)
         status = f"Seeds to train: {seed_ranges(row.seeds)}. The data is not here yet, and is fetched first."

@@ -110,9 +110,9 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
     loaded: dict[str, Dataset] = {}
     keys = [digest([row.dataset_source, row.spec.sections()["dataset"]["settings"]]) for row in rows]
     for key, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[1].dataset_source in DATASETS):
-        if key not in loaded and not (dry_run and needs_fetching(row.dataset_source)):
+        if key not in loaded and not (dry_run and needs_fetching(row)):
             loaded[key] = load_dataset(row.dataset_source, **row.spec.dataset["settings"])
-    jobs: dict[str, Job] = {}
+    jobs: dict[tuple[str, int], Job] = {}
     for key, row in zip(keys, rows, strict=True):
         if key in loaded:
             spec = with_data(row.spec, loaded[key])
@@ -121,8 +121,9 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
             source = (
                 str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
             )
+            configuration = spec.configuration_id
             for seeded in (replace(spec, seed=seed) for seed in row.seeds):
-                jobs[seeded.id] = Job(seeded, source, RunFolder.of(seeded, out))
+                jobs[configuration, seeded.seed] = Job(seeded, source, RunFolder.of(seeded, out))
     if not dry_run:
         _announce(jobs.values())
     # Seed 0 of every row first, so that a table fills evenly.
@@ -141,8 +142,9 @@ def _announce(jobs: Iterable[Job]) -> None:
             write_plan(row, own[0].spec, [job.spec.seed for job in own])
 
 
-def needs_fetching(dataset: str) -> bool:
-    return dataset in DATASETS and not dataset_status(dataset)["present"]
+def needs_fetching(row: Row) -> bool:
+    name = row.dataset_source
+    return name in DATASETS and not dataset_status(name, row.spec.dataset["settings"])["present"]
 
 
 def _require_suitable(spec: RunSpec, dataset: Dataset) -> None:

@@ -73,3 +73,10 @@ def test_plugins_and_settings_reach_fetch_and_export(data, monkeypatch):
 )
 def test_bad_requests(data, words, message):
     assert message in data(*words, status=2)
+
+
+def test_correlated_training_rows_are_not_exported(tmp_path, capsys):
+    binding = "dataset.correlate={'x': {'y': 0.2}}"
+    assert main(["data", "export", "xy", str(tmp_path / "xy.h5"), "--bind", binding]) == 2
+    assert "bind that when you train" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

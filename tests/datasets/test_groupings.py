@@ -71,7 +71,8 @@ def test_a_model_gets_the_images_of_the_drawn_rows():
     ("name", "fields", "bindings", "reason"),
     [
         ("ada_gvae", {"continuous_factors": ("a",)}, [], "discrete factors"),
-        ("ada_gvae", {"splits": {"train": np.arange(1, 144)}}, [], "some are missing"),
+        ("ada_gvae", {"splits": {"train": np.arange(1, 144)}}, [], "equally often"),
+        ("ada_gvae", {"splits": {"train": np.arange(150) % 144}}, [], "equally often"),
         ("ada_gvae", {}, ["ada_gvae.changed_factors=3"], "share none"),
         ("lsbd_vae_paths", {}, ["networks.latent_size=10"], "one latent for each of the 3 factors"),
     ],
@@ -79,3 +80,10 @@ def test_a_model_gets_the_images_of_the_drawn_rows():
 def test_unsuitable_data_is_refused(name, fields, bindings, reason):
     with pytest.raises(InputError, match=reason):
         model_for(name, *bindings, dataset=grid_dataset(**fields))
+
+
+def test_a_partner_is_any_of_the_rows_that_have_its_factors():
+    dataset = grid_dataset((2, 2, 1), (2, 2, 5))
+    dataset = replace(dataset, factors=dataset.factors[:, :2], factor_names=("a", "b"))
+    draw = next(ChangedPairs().draws(Grid(dataset, dataset.training_rows), 500, 0, 0))
+    assert set(draw.positions[:, 1]) == set(range(20))
