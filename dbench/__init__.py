@@ -12,6 +12,7 @@ _HOMES = {
     "Groups": "models.contract",
     "InputError": "errors",
     "Losses": "models.contract",
+    "MetricFailure": "metrics.api",
     "Model": "models.contract",
     "Networks": "networks.family",
     "NotApplicable": "metrics.contract",

@@ -51,7 +51,7 @@ def score_encoder(
     function = encoder.encode if isinstance(encoder, Model) else encoder
     device = next(module.parameters(), torch.empty(0)).device
     chosen = scored_rows(data, rows)
-    with torch.no_grad(), _evaluating(module):
+    with torch.no_grad(), evaluating(module):
         codes = [_encode(function, data, batch, inputs, device) for batch in in_batches(chosen, batch_size)]
     return score(
         data.factors[chosen],
@@ -94,7 +94,8 @@ def _encode(
 
 
 @contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, with each part put back as it was."""
     modes = {part: part.training for part in module.modules()}
     module.eval()
     try:

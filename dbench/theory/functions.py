@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dbench.errors import InputError
-from dbench.evaluation.encoders import _evaluating
+from dbench.evaluation.encoders import evaluating
 from dbench.metrics.columns import Floats
 from dbench.models.contract import Model
 from dbench.theory.arguments import as_floats
@@ -82,7 +82,7 @@ class _Method(nn.Module):
         self._call = lambda inputs: method(inputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        with _evaluating(self.owner):
+        with evaluating(self.owner):
             return self._call(inputs.contiguous())  # users' code may call view()
 
 
