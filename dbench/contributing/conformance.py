@@ -20,7 +20,7 @@ from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput, represent_model
-from dbench.execution.plan import _require_suitable, resolve_rows, split_names
+from dbench.execution.plan import require_suitable, resolve_rows, split_names
 from dbench.models.contract import Model
 from dbench.plugins import place_in_plugin
 from dbench.registry import MODELS
@@ -91,7 +91,7 @@ class _Suite:
             yield finding
 
     def _finite_loss(self) -> None:
-        _require_suitable(self._spec, self._dataset)
+        require_suitable(self._spec, self._dataset)
         self._trained = Trial(self._spec, self._dataset).advance(self._half)
         self._halfway = self._trained.weights()
         self._trained.advance()
@@ -248,7 +248,7 @@ def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]
     def same(one: Any, other: Any) -> bool:
         if isinstance(one, Tensor) and isinstance(other, Tensor):
             return torch.equal(one, other)
-        return checkpoints._checksum(one) == checkpoints._checksum(other)
+        return checkpoints.checksum(one) == checkpoints.checksum(other)
 
     return [name for name in {**first, **second} if not same(first.get(name), second.get(name))]
 

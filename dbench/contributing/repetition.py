@@ -11,10 +11,9 @@ from typing import Any
 import torch
 
 from dbench.config.spec import RunSpec
-from dbench.contributing.standards import require_current_code
 from dbench.errors import InputError
 from dbench.evaluation.references import current_metrics
-from dbench.evaluation.trained import dataset_of
+from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.execution import runner
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options

@@ -5,10 +5,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from dbench.contributing.standards import require_current_code
 from dbench.errors import InputError
 from dbench.evaluation.references import References
-from dbench.evaluation.trained import dataset_of
+from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.evaluation.udr import row_udr
 from dbench.plugins import blaming_plugin
 from dbench.results.row import ROW_NAME, RowRuns, group_rows, update_row

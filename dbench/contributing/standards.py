@@ -8,7 +8,7 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
-import jsonschema  # type: ignore[import-untyped]
+import jsonschema
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Scopes, built_in_files, built_in_layer
@@ -18,8 +18,7 @@ from dbench.config.spec import BUDGET, Evaluation, NetworkChoice, RunSpec, Train
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import current_metrics
-from dbench.evaluation.trained import require_same_code
-from dbench.registry import MODELS, NETWORKS
+from dbench.registry import NETWORKS
 from dbench.reporting.text import format_seeds, shortened
 from dbench.results.record import Record
 from dbench.results.row import RowRuns
@@ -124,16 +123,6 @@ def require_one_code_version(rows: Sequence[RowRuns]) -> None:
             raise InputError(
                 f"{row.folders[0]} mixes code versions: dbench {' and '.join(sorted(releases))}. "
                 "Delete the older seeds' folders and train them again."
-            )
-
-
-def require_current_code(spec: RunSpec) -> None:
-    require_same_code(spec)
-    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
-        if (version := registry.get(stored["name"]).version) != stored["version"]:
-            raise InputError(
-                f"These runs used version {stored['version']} of {stored['name']}, and this is version {version}. "
-                "Train again, or install the release that they were made with."
             )
 
 

@@ -16,7 +16,7 @@ from dbench.contributing.card import BLANK_CARD, SETTINGS_NAME, card_as_markdown
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import References
-from dbench.evaluation.trained import dataset_of, load_weights
+from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.evaluation.udr import row_udr
 from dbench.execution.describe import settings_as_gin
 from dbench.figures.traversals import save_traversal
@@ -86,7 +86,7 @@ def _accept(row: RowRuns, to: Path, card: Mapping[str, Any], source: str | None)
     with _naming(row):
         standards.require_every_seed(row)
         standards.require_nothing_left_out(row)
-        standards.require_current_code(spec)
+        require_current_code(spec)
         target = RunFolder.of(spec, to / RECORDS)
         standards.require_continuation(row, target)
         dataset = dataset_of(spec, source)

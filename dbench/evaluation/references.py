@@ -9,7 +9,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import represent, scored_rows
-from dbench.evaluation.scores import _PREFIXES
+from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.hashing import digest
 from dbench.metrics.scoring import reference_scores
 from dbench.registry import METRICS
@@ -64,7 +64,7 @@ def _scores(spec: RunSpec, dataset: Dataset, metrics: dict[str, Any]) -> dict[st
     size = spec.networks["latent_size"]
     blocks = dataset.factor_blocks if size == len(dataset.factor_names) else None
     found: dict[str, dict[str, float]] = {"exact": {}, "random": {}}
-    for split, prefix in _PREFIXES.items():
+    for split, prefix in SPLIT_PREFIXES.items():
         if prefix and split not in dataset.splits:
             continue
         rows = scored_rows(dataset, spec.evaluation["rows"], split)

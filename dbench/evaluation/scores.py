@@ -15,7 +15,7 @@ from dbench.results.record import Record
 MetricSettings = Mapping[str, Mapping[str, Any]]
 
 # split -> the prefix of its scores' names
-_PREFIXES = {"test": "", "oos": "oos/"}
+SPLIT_PREFIXES = {"test": "", "oos": "oos/"}
 
 
 def outstanding_metrics(record: Record, metrics: MetricSettings) -> dict[str, Mapping[str, Any]]:
@@ -39,7 +39,7 @@ def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSe
             "skipped": {},
             "failed": {},
         }
-    for split, prefix in _PREFIXES.items():
+    for split, prefix in SPLIT_PREFIXES.items():
         if not metrics or (prefix and split not in dataset.splits):
             continue
         rows = scored_rows(dataset, record["evaluation"]["rows"], split)

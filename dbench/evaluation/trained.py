@@ -44,6 +44,17 @@ def require_same_code(spec: RunSpec) -> None:
             )
 
 
+def require_current_code(spec: RunSpec) -> None:
+    """For making new numbers. An older version's weights still open, but today's code may read them otherwise."""
+    require_same_code(spec)
+    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
+        if (version := registry.get(stored["name"]).version) != stored["version"]:
+            raise InputError(
+                f"These runs used version {stored['version']} of {stored['name']}, and this is version {version}. "
+                "Train again, or install the release that they were made with."
+            )
+
+
 def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Model, dict[str, Any]]:
     """The trained model, on the CPU in evaluation mode, and the rest of what weights.pt holds."""
     if not folder.weights.exists():

@@ -116,7 +116,7 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
     for key, row in zip(keys, rows, strict=True):
         if key in loaded:
             spec = with_data(row.spec, loaded[key])
-            _require_suitable(spec, loaded[key])
+            require_suitable(spec, loaded[key])
             source = row.dataset_source
             source = (
                 str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
@@ -147,7 +147,7 @@ def needs_fetching(row: Row) -> bool:
     return name in DATASETS and not dataset_status(name, row.spec.dataset["settings"])["present"]
 
 
-def _require_suitable(spec: RunSpec, dataset: Dataset) -> None:
+def require_suitable(spec: RunSpec, dataset: Dataset) -> None:
     training = spec.training_settings
     if (count := len(dataset.training_rows)) < training.batch_size:
         raise InputError(

@@ -11,7 +11,7 @@ from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.config.study import Study, look_alike
 from dbench.errors import InputError
-from dbench.evaluation.trained import dataset_of, require_same_code
+from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.execution import slurm
 from dbench.execution.jobs import Job
 from dbench.execution.local import run_locally, worker_devices
@@ -175,7 +175,7 @@ def scoring_jobs(
                 )
             if spec.configuration_id not in checked:
                 checked.add(spec.configuration_id)
-                require_same_code(spec)
+                require_current_code(spec)
                 dataset_of(spec, dataset)
         jobs.append(job)
     return jobs

@@ -84,9 +84,12 @@ def read_record(path: Path) -> Record:
         if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_BYTES:
             raise ValueError(f"it is not a file of at most {_MAX_BYTES // 2**20} MB")
         record = json.loads(
-            path.read_bytes(), parse_constant=_finite, parse_float=_finite, object_pairs_hook=_unambiguous
+            path.read_bytes(),
+            parse_constant=finite_number,
+            parse_float=finite_number,
+            object_pairs_hook=_unambiguous,
         )
-        _check_shape(record, {"schema_version": int}, "")
+        check_shape(record, {"schema_version": int}, "")
         if record["schema_version"] <= SCHEMA_VERSION:
             _check_content(record)
     except OSError as error:
@@ -112,21 +115,21 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _finite(text: str) -> float:
+def finite_number(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(f"it holds {text}")
     return value
 
 
 def _check_content(record: Record) -> None:
-    _check_shape(record, _SHAPE, "")
+    check_shape(record, _SHAPE, "")
     _check_limits(record)
     if record["schema_version"] < 1 or record["seed"] < 0:
         raise ValueError("its schema version or seed is out of range")
     if record["status"] not in ("ok", "failed"):
         raise ValueError("its status is neither ok nor failed")
     if record["status"] == "failed":
-        _check_shape(record, {"failure": {"step": int, "cause": str}}, "")
+        check_shape(record, {"failure": {"step": int, "cause": str}}, "")
     described = {name for metric in record["metrics"].values() for name in metric["scores"]}
     for name in record["scores"].keys() - described:
         raise ValueError(f"no metric accounts for the score {name!r}")
@@ -145,7 +148,7 @@ def _check_limits(record: Record) -> None:
         raise ValueError(f"it holds a number beyond {_MAX_NUMBER}")
 
 
-def _check_shape(value: Any, shape: Any, place: str) -> None:
+def check_shape(value: Any, shape: Any, place: str) -> None:
     if not isinstance(shape, dict):
         if type(value) not in (shape if isinstance(shape, tuple) else (shape,)):
             raise ValueError(f"{place} has the wrong type")
@@ -156,4 +159,4 @@ def _check_shape(value: Any, shape: Any, place: str) -> None:
         inner = f"{place}.{key}".lstrip(".")
         if key not in value:
             raise ValueError(f"{inner} is missing")
-        _check_shape(value[key], shape["*"] if "*" in shape else shape[key], inner)
+        check_shape(value[key], shape["*"] if "*" in shape else shape[key], inner)

@@ -12,7 +12,7 @@ from typing import Any
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
-from dbench.results.record import Record, _check_shape, _finite, read_record
+from dbench.results.record import Record, check_shape, finite_number, read_record
 from dbench.results.store import RunFolder
 
 ROW_NAME = "row.json"
@@ -42,8 +42,8 @@ def read_row(folder: Path) -> Row | None:
     try:
         if not path.is_file() or path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is not a file of at most {_MAX_BYTES // 2**20} MB")
-        row = json.loads(path.read_bytes(), parse_constant=_finite, parse_float=_finite)
-        _check_shape(row, {"schema_version": int}, "")
+        row = json.loads(path.read_bytes(), parse_constant=finite_number, parse_float=finite_number)
+        check_shape(row, {"schema_version": int}, "")
         if row["schema_version"] <= SCHEMA_VERSION:
             _check_content(row)
     except OSError as error:
@@ -70,7 +70,7 @@ def update_row(folder: Path, configuration_id: str, **sections: dict[str, Any]) 
 
 def _check_content(row: Row) -> None:
     present = {name: shape for name, shape in _SECTIONS.items() if name in row}
-    _check_shape(row, {"configuration_id": str, **present}, "")
+    check_shape(row, {"configuration_id": str, **present}, "")
     if row["schema_version"] < 1:
         raise ValueError("its schema version is below 1")
     references = row.get("references", {})

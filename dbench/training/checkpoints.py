@@ -25,7 +25,7 @@ class NewerFile(InputError):
 def save(path: Path, state: Mapping[str, Any]) -> None:
     # Serialised in memory first, so that a full disk raises an OSError and not torch's own error.
     content = io.BytesIO()
-    torch.save({"format_version": FORMAT_VERSION, "checksum": _checksum(state), "state": state}, content)
+    torch.save({"format_version": FORMAT_VERSION, "checksum": checksum(state), "state": state}, content)
     with replacing(path) as temporary:
         temporary.write_bytes(content.getbuffer())
 
@@ -35,7 +35,7 @@ def load(path: Path) -> dict[str, Any]:
     try:
         stored = torch.load(content, map_location="cpu", weights_only=True)
         newer = stored["format_version"] > FORMAT_VERSION
-        intact = newer or stored["checksum"] == _checksum(stored["state"])
+        intact = newer or stored["checksum"] == checksum(stored["state"])
     except Exception:  # a damaged archive can raise nearly anything
         newer, intact = False, False
     if newer:
@@ -47,7 +47,7 @@ def load(path: Path) -> dict[str, Any]:
     return stored["state"]
 
 
-def _checksum(state: Any) -> str:
+def checksum(state: Any) -> str:
     hasher = hashlib.sha256()
 
     def add(value: Any) -> None:
