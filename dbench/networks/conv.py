@@ -1,5 +1,6 @@
 """The networks of Cha and Thiyagalingam, "Disentangling Autoencoders", Tables 16 to 20."""
 
+import functools
 import itertools
 import math
 from typing import Literal
@@ -13,9 +14,7 @@ from dbench.networks.convolution import Conv2d, ConvTranspose2d
 from dbench.networks.family import Networks
 from dbench.networks.linear import Linear
 from dbench.registry import register_networks
-from dbench.settings import NonNegativeInt, PositiveInt
-
-_ACTIVATIONS = {"leaky_relu": nn.LeakyReLU, "relu": nn.ReLU}
+from dbench.settings import Fraction, NonNegativeInt, PositiveInt
 
 
 @register_networks("conv")
@@ -26,6 +25,9 @@ class ConvNetworks(Networks):
     convolution. An image whose size the strides do not fit is centred on the smallest canvas that they do:
     the encoder pads it with zeros and the decoder crops. Layers that feed a batch norm have no bias, which
     it would cancel.
+
+    The paper gives no slope for its leaky ReLUs. With PyTorch's 0.01, the DAE's last latent often ends as a
+    copy of another, which we have not seen with 0.3.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class ConvNetworks(Networks):
         padding: NonNegativeInt = 1,
         hidden: PositiveInt = 256,
         activation: Literal["leaky_relu", "relu"] = "leaky_relu",
+        negative_slope: Fraction = 0.3,
     ) -> None:
         super().__init__(image_shape)
         if kernel_size - 2 * padding < stride:
@@ -48,7 +51,8 @@ class ConvNetworks(Networks):
         self._channels = channels
         self._geometry = (kernel_size, stride, padding)
         self._hidden = hidden
-        self._activation = _ACTIVATIONS[activation]
+        self._leaky = functools.partial(nn.LeakyReLU, negative_slope)
+        self._activation = self._leaky if activation == "leaky_relu" else nn.ReLU
         self._canvas = Canvas(image_shape[1:], len(channels), *self._geometry)
         self._features = (channels[-1], *self._canvas.features)
 
@@ -67,9 +71,9 @@ class ConvNetworks(Networks):
         channels = channels or self.image_shape[0]
         layers: list[nn.Module] = [
             Linear(inputs, self._hidden),
-            nn.LeakyReLU(inplace=True),
+            self._leaky(inplace=True),
             Linear(self._hidden, math.prod(self._features)),
-            nn.LeakyReLU(inplace=True),
+            self._leaky(inplace=True),
             nn.Unflatten(1, self._features),
         ]
         for before, after in itertools.pairwise((*reversed(self._channels), channels)):
