@@ -3,6 +3,7 @@
 Only gin's parser is used. Its global configuration is never touched, so nothing leaks between runs.
 """
 
+import logging
 import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from gin import config_parser
 
 from dbench.errors import InputError
 from dbench.inputs.text import read_text
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = Path(str(files("dbench.gin_configs")))
 _MAX_BYTES = 4 * 2**20
@@ -56,6 +59,9 @@ def read_file(path: Path) -> list[Binding]:
 def read_overrides(gin_files: Sequence[str | Path], bindings: Sequence[str]) -> list[list[Binding]]:
     """One layer for each file, then one for each `--bind`. Macros are shared among them all."""
     layers = [list(_file_bindings(Path(path).expanduser(), ())) for path in gin_files]
+    for path, layer in zip(gin_files, layers, strict=True):
+        if not layer:
+            log.warning("%s sets nothing.", path)
     for text in bindings:
         layers.append(list(_parse(text, f"--bind {text!r}", ())))
         if not layers[-1]:

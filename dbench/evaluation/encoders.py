@@ -1,5 +1,6 @@
 """`dbench.score_encoder`: scores for an encoder that was trained elsewhere."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,9 @@ from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.metrics.api import score
 from dbench.models.contract import Model
 from dbench.training.batches import read_images
+from dbench.training.devices import full_float32
+
+log = logging.getLogger(__name__)
 
 Inputs = Literal["torch", "numpy", "uint8"]
 
@@ -39,6 +43,8 @@ def score_encoder(
       or one of its methods, which runs in evaluation mode.
     - "numpy": a float32 array in [0, 1], B x H x W x C, as in disentanglement_lib. The default otherwise.
     - "uint8": the stored pixels, B x H x W x C.
+
+    Only the codes are scored. For `mse`, or `d_lsbd` on a model's `raw_codes`, use `dbench.evaluate`.
     """
     if inputs not in (None, "torch", "numpy", "uint8"):
         raise InputError(f"inputs must be 'torch', 'numpy' or 'uint8', not {inputs!r}.")
@@ -51,7 +57,11 @@ def score_encoder(
     function = encoder.encode if isinstance(encoder, Model) else encoder
     device = next(module.parameters(), torch.empty(0)).device
     chosen = scored_rows(data, rows)
-    with torch.no_grad(), evaluating(module):
+    if isinstance(module, Model) and type(module).raw_codes is not Model.raw_codes:
+        log.warning(
+            "This model has raw_codes, which are not scored here. Take d_lsbd from `dbench evaluate`."
+        )
+    with torch.no_grad(), evaluating(module), full_float32():
         codes = [_encode(function, data, batch, inputs, device) for batch in in_batches(chosen, batch_size)]
     return score(
         data.factors[chosen],

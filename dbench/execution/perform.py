@@ -30,6 +30,7 @@ from dbench.results.record import Record, failed_record, new_record, write_recor
 from dbench.training.batches import DeviceImages
 from dbench.training.building import build_model
 from dbench.training.checkpoints import NewerFile
+from dbench.training.devices import full_float32
 from dbench.training.history import Diverged
 from dbench.training.loop import Trainer
 from dbench.training.session import has_weights, train_in_folder
@@ -178,7 +179,7 @@ class Performer:
             torch.cuda.set_device(self._device)
             torch.backends.cudnn.benchmark = not self._options.deterministic
         try:
-            with threadpool_limits(self._options.threads), torch.random.fork_rng(devices=[]):
+            with threadpool_limits(self._options.threads), torch.random.fork_rng(devices=[]), full_float32():
                 torch.set_num_threads(self._options.threads)
                 yield
         finally:

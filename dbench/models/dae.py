@@ -10,10 +10,11 @@ from dbench.models.contract import Context, Losses, Model, TrainingImages
 from dbench.models.pca import singular_values
 from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
-from dbench.settings import Fraction, Momentum, PositiveFloat
+from dbench.settings import Fraction, PositiveFloat
 
 _PCA_IMAGES = 50_000
 _CALIBRATION_BATCHES = 100
+_MOMENTUM = 0.99
 
 
 @register_model("dae", version=1)
@@ -36,7 +37,6 @@ class DAE(Model):
         alpha: PositiveFloat = 0.01,
         singular_ratios: tuple[Fraction, ...] | None = None,
         initial_gain: PositiveFloat = 0.01,
-        momentum: Momentum = 0.99,
         euler: bool = True,
         normalisation: bool = True,
         interpolation: bool = True,
@@ -52,7 +52,7 @@ class DAE(Model):
         self.euler, self.interpolation = euler, interpolation
         self.encoder = context.networks.encoder(size)
         self.decoder = context.networks.decoder(2 * size if euler else size)
-        self.min_max = MinMax(size, initial_gain, momentum) if normalisation else None
+        self.min_max = MinMax(size, initial_gain) if normalisation else None
         self.register_buffer("scales", torch.ones(size))
 
     def prepare(self, training_images: TrainingImages) -> None:
@@ -76,6 +76,9 @@ class DAE(Model):
         outputs = self.encoder(images)
         return outputs * self.scales if self.min_max is None else self.min_max(outputs, self.scales)
 
+    def raw_codes(self, images: Tensor) -> Tensor | None:
+        return euler_encoding(self.encode(images)) if self.euler else None
+
     def decode(self, codes: Tensor) -> Tensor:
         return self._logits(codes).sigmoid()
 
@@ -98,9 +101,8 @@ class MinMax(nn.Module):
     minimum: Tensor
     span: Tensor
 
-    def __init__(self, size: int, initial_gain: float, momentum: float) -> None:
+    def __init__(self, size: int, initial_gain: float) -> None:
         super().__init__()
-        self.momentum = momentum
         self.gain = nn.Parameter(torch.full((size,), initial_gain))
         self.offset = nn.Parameter(torch.full((size,), math.pi))
         self.register_buffer("minimum", torch.zeros(size))
@@ -111,8 +113,8 @@ class MinMax(nn.Module):
         if self.training:
             minimum = outputs.amin(0)
             span = outputs.amax(0) - minimum
-            self.minimum.lerp_(minimum.detach(), 1 - self.momentum)
-            self.span.lerp_(span.detach(), 1 - self.momentum)
+            self.minimum.lerp_(minimum.detach(), 1 - _MOMENTUM)
+            self.span.lerp_(span.detach(), 1 - _MOMENTUM)
         unit = (outputs - minimum) / torch.where(span > 0, span, 1.0)
         return unit * (self.gain * scales) + self.offset
 

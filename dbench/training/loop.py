@@ -23,6 +23,9 @@ class Trainer:
 
     def __init__(self, model: Model, seed: int, device: torch.device, compiled: bool = False) -> None:
         self.model = model.to(device).train()
+        if device.type == "cuda":
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.compiled = compiled
         self.settings = model.context.training
         self.step = 0
         self.history = History(self.settings.steps)

@@ -54,7 +54,10 @@ def train_in_folder(
             write_text(folder.history, as_csv(trainer.history.rows))
     device = next(trainer.model.parameters()).device
     weights = {name: value.cpu() for name, value in trainer.model.state_dict().items()}
-    details = {"kept_step": trainer.kept_step, "environment": describe_environment(device)}
+    details = {
+        "kept_step": trainer.kept_step,
+        "environment": describe_environment(device) | {"compiled": trainer.compiled},
+    }
     checkpoints.save(folder.weights, {**stamp(), **details, "model": weights})
     folder.checkpoint.unlink(missing_ok=True)
 

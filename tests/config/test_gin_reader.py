@@ -64,3 +64,8 @@ def test_includes_are_found_beside_the_file_and_among_the_built_ins(tmp_path):
     (tmp_path / "other.gin").write_text("dae.alpha = 0.3\n")
     values = read(tmp_path, "include 'other.gin'\ninclude 'networks/toy.gin'\n")
     assert (values["dae.alpha"], values["conv.kernel_size"]) == (0.3, 10)
+
+
+def test_an_empty_file_gets_a_notice(tmp_path, caplog):
+    assert read(tmp_path, "# dae.alpha = 0.3\n") == {}
+    assert "mine.gin sets nothing" in caplog.text

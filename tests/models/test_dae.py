@@ -66,7 +66,7 @@ def test_interpolation_uses_the_nearest_different_value_and_has_no_gradient():
 
 
 def test_min_max_layer():
-    layer, scales = MinMax(2, initial_gain=0.5, momentum=0.99), torch.tensor([1, 0.1])
+    layer, scales = MinMax(2, initial_gain=0.5), torch.tensor([1, 0.1])
     outputs = torch.tensor([[2.0, 7], [4, 7], [10, 7]])
     torch.testing.assert_close(layer(outputs, scales) - math.pi, torch.tensor([[0, 0], [0.125, 0], [0.5, 0]]))
     torch.testing.assert_close(layer.minimum, torch.tensor([0.02, 0.07]))
@@ -91,3 +91,9 @@ def test_the_loss_is_the_mean_cross_entropy_and_noise_is_for_training_only():
     model, images = model_for("dae").eval(), random_images()
     expected = torch.nn.functional.binary_cross_entropy(model.decode(model.encode(images)), images)
     torch.testing.assert_close(model.loss(images, torch.tensor(0)).objectives[0], expected)
+
+
+def test_symmetry_metrics_get_the_circles():
+    model, images = model_for("dae").eval(), random_images()
+    torch.testing.assert_close(model.raw_codes(images), euler_encoding(model.encode(images)))
+    assert model_for("dae", "dae.euler=False").raw_codes(images) is None

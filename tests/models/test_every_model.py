@@ -15,7 +15,6 @@ SHORT = ("training.steps=4", "factor_vae.discriminator_width=16")
 # A value to try where doubling a number or flipping a switch does not give one.
 OTHER_VALUES = {
     "singular_ratios": (1, 0.5, 0.5),
-    "momentum": 0.5,
     "sampling": "stratified",
     "blocks": ((0, 1), (2,)),
     "pairs": 1,
@@ -46,8 +45,7 @@ def test_results_change_only_with_the_version(name):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_every_setting_has_an_effect(name, monkeypatch):
-    monkeypatch.setattr(MODELS.get(name).target, "calibrate", lambda *_: None)  # it replaces running averages
+def test_every_setting_has_an_effect(name):
     usual = outcome(name)
     for setting, parameter in declared_settings(MODELS.get(name).target).items():
         assert outcome(name, f"{name}.{setting}={other_value(setting, parameter.default)!r}") != usual, (
