@@ -12,7 +12,7 @@ from dbench.training import checkpoints
 
 STORED = Path(__file__).parent / "version-1"
 RUN = {"model": "dae", "dataset": "xy", "protocol": "smoke", "metrics": "mse", "jobs": 1}
-ROW = "xy/smoke/dae-0c7b5f90"
+ROW = "xy/smoke/dae-79178d3c"
 
 
 def test_stored_weights_give_the_stored_score():
