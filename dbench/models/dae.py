@@ -15,6 +15,7 @@ from dbench.settings import Fraction, PositiveFloat
 _PCA_IMAGES = 50_000
 _CALIBRATION_BATCHES = 100
 _MOMENTUM = 0.99
+_WARM_UP_NOISE = 0.25
 
 
 @register_model("dae", version=1)
@@ -26,6 +27,11 @@ class DAE(Model):
 
     `singular_ratios` pins the paper's S̄ (Table 12); None takes it from a PCA of the training images.
     `euler`, `normalisation` and `interpolation` switch the layers off, for the ablations of Table 11.
+
+    `warm_up` is an aid to short runs that the paper does not have. For that share of the steps, latents
+    with Λ < 1 stay closed, and the others get noise whose sd fades from a quarter of their range. A rotated
+    square wastes range, so the noise turns it onto the axes before another latent can patch its errors.
+    It needs `normalisation`, which fixes that range, and does nothing without it.
     """
 
     scales: Tensor
@@ -37,6 +43,7 @@ class DAE(Model):
         alpha: PositiveFloat = 0.01,
         singular_ratios: tuple[Fraction, ...] | None = None,
         initial_gain: PositiveFloat = 0.01,
+        warm_up: Fraction = 0.0,
         euler: bool = True,
         normalisation: bool = True,
         interpolation: bool = True,
@@ -49,6 +56,7 @@ class DAE(Model):
                 "Add --bind 'dae.singular_ratios=None' to take them from a PCA of the images."
             )
         self.alpha, self.singular_ratios = alpha, singular_ratios
+        self.warm_up_steps = warm_up * context.training.steps
         self.euler, self.interpolation = euler, interpolation
         self.encoder = context.networks.encoder(size)
         self.decoder = context.networks.decoder(2 * size if euler else size)
@@ -84,12 +92,22 @@ class DAE(Model):
 
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         codes = self.encode(batch)
-        if self.training and self.interpolation:
-            codes = codes + nearest_different_distance(codes) * torch.randn_like(codes)
+        if self.training:
+            codes = self._perturbed(codes, step)
         return Losses(cross_entropy(self._logits(codes), batch) / math.prod(batch.shape[1:]))
 
     def facts(self) -> dict[str, Any]:
         return {"lambda": [float(f"{scale:.6g}") for scale in self.scales.tolist()]}
+
+    def _perturbed(self, codes: Tensor, step: Tensor) -> Tensor:
+        sd = torch.zeros_like(codes)
+        if self.warm_up_steps and self.min_max is not None:
+            left = (1 - step / self.warm_up_steps).clamp(min=0)
+            codes = torch.where((self.scales < 1) & (left > 0), self.min_max.offset, codes)
+            sd = sd + _WARM_UP_NOISE * left * (codes.amax(0) - codes.amin(0)).detach()
+        if self.interpolation:
+            sd = sd + nearest_different_distance(codes)
+        return codes + sd * torch.randn_like(codes)
 
     def _logits(self, codes: Tensor) -> Tensor:
         return self.decoder(euler_encoding(codes) if self.euler else codes)
