@@ -1,6 +1,6 @@
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from dbench.models.contract import Context, Losses, Model, TrainingImages
 from dbench.models.pca import singular_values
 from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
-from dbench.settings import Fraction, PositiveFloat
+from dbench.settings import ADDED_LATER, Fraction, PositiveFloat
 
 _PCA_IMAGES = 50_000
 _CALIBRATION_BATCHES = 100
@@ -43,7 +43,7 @@ class DAE(Model):
         alpha: PositiveFloat = 0.01,
         singular_ratios: tuple[Fraction, ...] | None = None,
         initial_gain: PositiveFloat = 0.01,
-        warm_up: Fraction = 0.0,
+        warm_up: Annotated[Fraction, ADDED_LATER] = 0.0,
         euler: bool = True,
         normalisation: bool = True,
         interpolation: bool = True,

@@ -97,3 +97,19 @@ def test_symmetry_metrics_get_the_circles():
     model, images = model_for("dae").eval(), random_images()
     torch.testing.assert_close(model.raw_codes(images), euler_encoding(model.encode(images)))
     assert model_for("dae", "dae.euler=False").raw_codes(images) is None
+
+
+@pytest.mark.parametrize(("step", "noise", "closed"), [(0, 0.25, True), (20, 0.125, True), (40, 0, False)])
+def test_the_warm_up_closes_weak_latents_and_its_noise_fades(step, noise, closed):
+    settings = ["dae.warm_up=0.4", "training.steps=100", "dae.euler=False", "dae.interpolation=False"]
+    model, read = model_for("dae", *settings, "dae.initial_gain=0.5"), []
+    model.scales.copy_(torch.tensor([1, 1, 0.1]))
+    model.decoder.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
+    torch.manual_seed(0)
+    images = torch.rand(2000, *model.context.image_shape)
+    model.loss(images, torch.tensor(step))
+    added = read[0] - model.encode(images)
+    assert (added[:, :2].std(0) / 0.5).tolist() == pytest.approx([noise, noise], rel=0.05)
+    assert (read[0][:, 2].max() - read[0][:, 2].min()).item() == pytest.approx(
+        0 if closed else 0.05, abs=1e-5
+    )
