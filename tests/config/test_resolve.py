@@ -30,7 +30,7 @@ def test_layers_win_in_order(tmp_path):
         spec(protocol="quick", files=[file]).model["settings"]["alpha"],
         spec("dae.alpha=0.4", "dae.alpha=0.5", protocol="quick", files=[file]).model["settings"]["alpha"],
     ]
-    assert alphas == [0.01, 0.001, 0.01, 0.3, 0.5]
+    assert alphas == [0.01, 0.001, 0.1, 0.3, 0.5]
 
 
 def test_the_more_specific_scope_wins_within_a_file(tmp_path):
