@@ -17,6 +17,9 @@ class Tripod(QuantisedAutoencoder):
 
     The code is tanh(e), rounded to fixed levels. Loss = mean cross-entropy + λ₁·KLM + λ₂·NHP. NHP is the
     off-diagonal share of the Hessian of the decoder's hidden activations, along each latent's own spread.
+
+    The authors take that share for each image (`per_image`), which needs smooth activations. With ReLUs, some
+    image's probes cross no kink and its denominator is zero, so by default both parts are averaged over the batch.
     """
 
     def __init__(
@@ -27,9 +30,10 @@ class Tripod(QuantisedAutoencoder):
         levels: AtLeastTwo = 12,
         independence_weight: NonNegativeFloat = 1e-4,
         hessian_weight: NonNegativeFloat = 1e-2,
+        per_image: bool = False,
     ) -> None:
         super().__init__(context, latent_multiple)
-        self.levels = levels
+        self.levels, self.per_image = levels, per_image
         self.independence_weight, self.hessian_weight = independence_weight, hessian_weight
 
     def quantise(self, bounded: Tensor) -> Tensor:
@@ -54,6 +58,8 @@ class Tripod(QuantisedAutoencoder):
         directions = spread * torch.stack([signs, torch.randn_like(signs)])
         activations = partial(self.context.networks.hidden_activations, self.decoder)
         off_diagonal, whole = torch.stack(directional_variances(activations, codes, directions), dim=1)
+        if not self.per_image:
+            off_diagonal, whole = off_diagonal.mean(1, keepdim=True), whole.mean(1, keepdim=True)
         return (off_diagonal / (whole + 1e-10)).sum(0).mean()
 
     def optimizers(self) -> list[torch.optim.Optimizer]:

@@ -136,3 +136,27 @@ def test_disentanglement_libs_networks():
     dense = from_dlib.decoder[2]
     assert dense.weight.abs().max().item() == pytest.approx(math.sqrt(6 / (256 + 1024)), rel=1e-3)
     assert not dense.bias.any()
+
+
+@pytest.mark.parametrize(
+    ("activation", "share"),
+    [
+        (lambda z: z[:, :1] * z[:, 1:], 1),
+        (lambda z: z.square().sum(1, keepdim=True), 0),
+        (lambda z: z.sum(1, keepdim=True).square(), 0.5),  # four equal entries, two of them off the diagonal
+    ],
+)
+def test_tripods_penalty_is_the_off_diagonal_share(activation, share, monkeypatch):
+    model = model_for("tripod")
+    monkeypatch.setattr(model.context.networks, "hidden_activations", lambda _, codes: [activation(codes)])
+    torch.manual_seed(0)
+    found = model.normalised_hessian(torch.randn(50_000, 2).double(), torch.ones(2))
+    assert found.item() == pytest.approx(share, abs=0.03)
+
+
+def test_tripods_penalty_stays_a_share_when_probes_cross_no_kink(monkeypatch):
+    model = model_for("tripod")
+    kink = lambda _, codes: [codes.sum(1, keepdim=True).relu()]  # noqa: E731
+    monkeypatch.setattr(model.context.networks, "hidden_activations", kink)
+    torch.manual_seed(0)
+    assert 0 < model.normalised_hessian(torch.randn(50_000, 2).double(), torch.ones(2)) < 2
