@@ -87,10 +87,18 @@ def test_bfloat16_runs_the_networks_in_half_precision_and_keeps_small_latents():
     assert len(codes[:, 2].unique()) > 24
 
 
+@pytest.fixture
+def eager_noise():
+    from torch._inductor import config
+
+    with config.patch(fallback_random=True):
+        yield
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dae", "additive", "factor_vae"])
-def test_compiled_training_follows_eager(name, monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.fallback_random", True)  # the same noise as in eager mode
+@pytest.mark.usefixtures("eager_noise")
+def test_compiled_training_follows_eager(name):
     bindings = ("training.steps=10", "additive.blur=2", "factor_vae.discriminator_width=16")
     eager, compiled = (trained(name, *bindings, compiled=flag).history.rows for flag in (False, True))
     assert compiled[0]["loss"] == pytest.approx(eager[0]["loss"], rel=1e-3)
