@@ -1,7 +1,10 @@
 """A whole DAE step, from a uint8 batch to Adam's update, beside the same model in stock PyTorch."""
 
+import functools
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ from dbench.config.gin_reader import BUILT_IN, read_file
 from dbench.config.spec import Training
 from dbench.models.contract import Context
 from dbench.models.dae import DAE
+from dbench.networks.allocator import keep_freed_memory
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.pixels import to_unit_range
 from dbench.registry import NETWORKS
@@ -74,3 +78,35 @@ def test_training_step(benchmark, capsys, file, side):
         with capsys.disabled():
             milliseconds = [1000 * statistics.median(values) for values in (times, stock_times)]
             print("\n{}, {}: {:.1f} ms against {:.1f}, {:.2f}x".format(file, side, *milliseconds, ratio))
+
+
+@functools.cache
+def warm_step(file, side):
+    if side == "ours":
+        keep_freed_memory()  # as a worker does
+    step = training_step(file, side)
+    for _ in range(3):
+        step()
+    return step
+
+
+def warm_step_seconds(file, side):
+    return cpu_seconds(warm_step(file, side))
+
+
+@pytest.mark.parametrize("file", SHAPES)
+def test_a_worker_against_a_plain_script(benchmark, capsys, file):
+    """Each side has a process, and so an allocator, of its own."""
+    spawn, pairs = multiprocessing.get_context("spawn"), []
+    with ProcessPoolExecutor(1, spawn) as worker, ProcessPoolExecutor(1, spawn) as script:
+
+        def take_turns():
+            sides = ((worker, "ours"), (script, "stock"))
+            pairs.append([pool.submit(warm_step_seconds, file, side).result() for pool, side in sides])
+
+        benchmark.pedantic(take_turns, rounds=ROUNDS)
+    ours, stock = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
+    ratio = benchmark.extra_info["speed-up"] = statistics.median(slow / fast for fast, slow in pairs)
+    assert ours > 0
+    with capsys.disabled():
+        print(f"\n{file}, a worker: {ours:.1f} ms against {stock:.1f}, {ratio:.2f}x")
