@@ -56,6 +56,14 @@ def cpu_seconds(step):
     return time.process_time() - start
 
 
+def report_speed_up(benchmark, capsys, label, times, stock_times):
+    ratio = statistics.median(slow / fast for slow, fast in zip(stock_times, times, strict=True))
+    benchmark.extra_info["speed-up"] = ratio
+    ours, stock = (1000 * statistics.median(values) for values in (times, stock_times))
+    with capsys.disabled():
+        print(f"\n{label}: {ours:.1f} ms against {stock:.1f}, {ratio:.2f}x")
+
+
 @pytest.mark.benchmark(timer=time.process_time)
 @pytest.mark.parametrize("side", ["stock", "stock, channels-last", "ours"])
 @pytest.mark.parametrize("file", SHAPES)
@@ -72,12 +80,7 @@ def test_training_step(benchmark, capsys, file, side):
     benchmark.group = f"training step, {file}.gin"
     benchmark.pedantic(step, setup=None if side == "stock" else take_turns, rounds=ROUNDS)
     if stock_times and benchmark.enabled:
-        times = benchmark.stats.stats.data
-        ratio = statistics.median(slow / fast for slow, fast in zip(stock_times, times, strict=True))
-        benchmark.extra_info["speed-up"] = ratio
-        with capsys.disabled():
-            milliseconds = [1000 * statistics.median(values) for values in (times, stock_times)]
-            print("\n{}, {}: {:.1f} ms against {:.1f}, {:.2f}x".format(file, side, *milliseconds, ratio))
+        report_speed_up(benchmark, capsys, f"{file}, {side}", benchmark.stats.stats.data, stock_times)
 
 
 @functools.cache
@@ -97,16 +100,13 @@ def warm_step_seconds(file, side):
 @pytest.mark.parametrize("file", SHAPES)
 def test_a_worker_against_a_plain_script(benchmark, capsys, file):
     """Each side has a process, and so an allocator, of its own."""
-    spawn, pairs = multiprocessing.get_context("spawn"), []
+    spawn, times, stock_times = multiprocessing.get_context("spawn"), [], []
     with ProcessPoolExecutor(1, spawn) as worker, ProcessPoolExecutor(1, spawn) as script:
 
         def take_turns():
-            sides = ((worker, "ours"), (script, "stock"))
-            pairs.append([pool.submit(warm_step_seconds, file, side).result() for pool, side in sides])
+            times.append(worker.submit(warm_step_seconds, file, "ours").result())
+            stock_times.append(script.submit(warm_step_seconds, file, "stock").result())
 
         benchmark.pedantic(take_turns, rounds=ROUNDS)
-    ours, stock = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
-    ratio = benchmark.extra_info["speed-up"] = statistics.median(slow / fast for fast, slow in pairs)
-    assert ours > 0
-    with capsys.disabled():
-        print(f"\n{file}, a worker: {ours:.1f} ms against {stock:.1f}, {ratio:.2f}x")
+    assert statistics.median(times) > 0
+    report_speed_up(benchmark, capsys, f"{file}, a worker", times, stock_times)
