@@ -16,7 +16,8 @@ from torch.nn import functional
 
 from dbench.networks.dispatch import refuse_second_derivatives, runs_fast
 
-_LANES = 16  # float32 values in the widest vector
+_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8  # float32 values in a vector
+_MANY = 16  # from this many channels up, the stock kernels are as fast
 
 
 class Conv2d(nn.Conv2d):
@@ -32,7 +33,7 @@ class Conv2d(nn.Conv2d):
             return super().forward(images)
         if self.in_channels == self.out_channels == 1:
             return self._across_the_batch(images)
-        if self.in_channels >= _LANES:
+        if self.in_channels >= _MANY:
             return super().forward(images.contiguous(memory_format=torch.channels_last))
         return _Convolution.apply(images, self.weight, self.bias, self.stride[0], self.padding[0], False)
 
@@ -60,7 +61,7 @@ class ConvTranspose2d(nn.ConvTranspose2d):
     def forward(self, images: Tensor, output_size: list[int] | None = None) -> Tensor:
         if not runs_fast(images, self.weight) or images.ndim != 4 or output_size is not None:
             return super().forward(images, output_size)
-        if self.out_channels >= _LANES:
+        if self.out_channels >= _MANY:
             return super().forward(images.contiguous(memory_format=torch.channels_last))
         return _Convolution.apply(images, self.weight, self.bias, self.stride[0], self.padding[0], True)
 
@@ -108,7 +109,7 @@ def _convolved(images: Tensor, weight: Tensor, stride: int, padding: int) -> Ten
     outputs, inputs, _, kernel = weight.shape
     run = _run_length(outputs, (images.shape[3] + 2 * padding - kernel) // stride + 1)
     wide = _rearranged(weight, _wide_kernel, stride, run)
-    if inputs == 1:
+    if inputs == 1 and _LANES == 16:  # AVX2's kernels are faster on channels-last
         images, wide = _as_grey(images), _as_grey(wide)
     return _regrouped(functional.conv2d(images, wide, None, (stride, run * stride), padding), outputs)
 

@@ -85,8 +85,10 @@ def test_any_memory_layout(case):
     assert_agree(layer, stock, batch[:1].expand_as(batch))
 
 
+@pytest.mark.parametrize("lanes", [8, 16])
 @pytest.mark.parametrize("classes", [(Conv2d, nn.Conv2d), (ConvTranspose2d, nn.ConvTranspose2d)])
-def test_convolutions_of_random_geometry(classes):
+def test_convolutions_of_random_geometry(classes, lanes, monkeypatch):
+    monkeypatch.setattr("dbench.networks.convolution._LANES", lanes)
     ours, theirs = classes
     draw = random.Random(0)
     torch.manual_seed(0)
