@@ -62,10 +62,12 @@ def describe_environment(device: torch.device) -> dict[str, Any]:
 
 
 def _processor() -> str:
+    """With its instruction set, which decides the rounding: virtual machines give many processors one name."""
     details = Path("/proc/cpuinfo")
     lines = details.read_text().splitlines() if details.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())
+    name = next(names, platform.processor() or platform.machine())
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
 
 
 @contextmanager
