@@ -18,9 +18,20 @@ def text_of(page):
 
 
 def commands(page):
-    blocks = re.findall(r"```(?:bash|sh)\n(.*?)```", text_of(page), re.DOTALL)
-    lines = (shlex.split(line, comments=True) for block in blocks for line in block.splitlines())
-    return [words[1:] for words in lines if words and words[0] in ("dbench", "tools/dbench")]
+    """Those in code blocks, fenced or indented, without the program's name. A synopsis is left out."""
+    text = text_of(page).replace("\\\n", " ")
+    blocks = [
+        *re.findall(r"```\w*\n(.*?)```", text, re.DOTALL),
+        *re.findall(r"^ {4}(.*)", text, re.MULTILINE),
+    ]
+    lines = re.findall(r"^(?:\$ |tools/)?dbench (.*)", "\n".join(blocks), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines if "[--" not in line]
+
+
+def documented(*names):
+    found = [words for page in PAGES for words in commands(page) if words[0] in names]
+    assert {words[0] for words in found} == set(names)
+    return [words for words in found if "--plugin" not in words and "photos" not in words]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -50,15 +61,24 @@ def test_every_built_in_is_documented(registry, page):
     assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/configuration.md", "docs/datasets.md", "docs/disentanglement-lib.md"]
-)
-def test_training_commands_are_accepted(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("words", documented("run", "sweep"), ids=" ".join)
+def test_training_commands_are_accepted(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runs = [words for words in commands(page) if words[0] == "run" and "--plugin" not in words]
-    assert runs
-    for words in runs:
-        assert main([*words, "--dry-run"]) == 0, words
+    assert main([*(word for word in words if word != "--estimate"), "--dry-run"]) == 0
+
+
+def test_commands_that_read_results(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("study.gin").write_text(
+        "study.models = ['dae', 'beta_vae']\nstudy.datasets = ['xyc']\n"
+        "study.variants = [{}, {'dae.euler': False}]"
+    )
+    assert main(["sweep", "study.gin", "--protocol", "smoke", "--metrics", "dcimig,mse", "--jobs", "1"]) == 0
+    for words in documented("list", "status", "leaderboard", "compare", "evaluate", "plot"):
+        words = [word.replace("/quick/", "/smoke/") for word in words]
+        words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
+        # The figures have tests of their own, and drawing them all takes long.
+        assert main([*words, "--figures", "losses"] if words[0] == "plot" else words) == 0, words
 
 
 @pytest.mark.slow
