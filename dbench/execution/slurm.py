@@ -128,7 +128,7 @@ def submit(jobs: Sequence[Job], options: Options) -> None:
 
 def require_slurm() -> None:
     if not find_spec("submitit"):
-        raise InputError("--executor slurm needs submitit. Install it with: pip install 'dbench[slurm]'")
+        raise InputError("--executor slurm needs submitit. Install it with: pip install submitit")
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
             raise InputError(
