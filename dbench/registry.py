@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dbench.code_identity import identify_code
 from dbench.errors import InputError, suggest
-from dbench.plugins import identify_code, import_plugin
+from dbench.plugins import import_plugin
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 

@@ -7,14 +7,14 @@ device safety. Each failure says how to fix it, and makes the exit status 1.
 import argparse
 import itertools
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="NAMES", help="a,b or all")
     parser.add_argument("--dataset", metavar="NAME", help="train on this, instead of made-up 64x64 images")
-    _shared.add_gin_flags(parser)
-    _shared.add_plugin_flag(parser)
+    _flags.add_gin_flags(parser)
+    _flags.add_plugin_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.inputs.options import (
     ImageOptions,
@@ -29,12 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
             name, help=action.__doc__, description=action.__doc__, allow_abbrev=False
         )
         parsers[name].set_defaults(action=action)
-        _shared.add_plugin_flag(parsers[name])
+        _flags.add_plugin_flag(parsers[name])
         if name != "import":
             parsers[name].add_argument(
                 "dataset", metavar="DATASET", help="a name, or the path of your own images"
             )
-            _shared.add_gin_flags(parsers[name])
+            _flags.add_gin_flags(parsers[name])
     parsers["info"].add_argument("--json", action="store_true", help="print the findings as an object")
     parsers["info"].add_argument(
         "--contact-sheet",

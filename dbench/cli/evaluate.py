@@ -6,7 +6,7 @@ reference scores belong to a whole row, so they go to a row.json beside its seed
 
 import argparse
 
-from dbench.cli import _shared
+from dbench.cli import _flags, _running
 from dbench.errors import InputError
 
 
@@ -16,8 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--udr", action="store_true", help="rank each row's seeds without labels")
     parser.add_argument("--references", action="store_true", help="score exact and random codes")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
-    _shared.add_plugin_flag(parser)
-    _shared.add_execution_flags(parser, training=False)
+    _flags.add_plugin_flag(parser)
+    _flags.add_execution_flags(parser, training=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -26,15 +26,15 @@ def execute(arguments: argparse.Namespace) -> int:
 
     from dbench.execution import runner
 
-    options = runner.checked_options(**_shared.execution_options(arguments))
+    options = runner.checked_options(**_flags.execution_options(arguments))
     jobs = runner.scoring_jobs(
         arguments.results, arguments.metrics or "none", arguments.dataset, arguments.plugin
     )
     status = 0
     if arguments.metrics is not None:
-        status = _shared.report(runner.execute(jobs, options), [job.folder.path.parent for job in jobs])
+        status = _running.report(runner.execute(jobs, options), [job.folder.path.parent for job in jobs])
     if arguments.udr or arguments.references:
-        from dbench.contributing.row_scores import store_row_scores
+        from dbench.evaluation.row_scores import store_row_scores
 
         folders = [job.folder for job in jobs]
         print(store_row_scores(folders, arguments.udr, arguments.references, arguments.dataset))

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.plugins import load_plugin
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS, Registry
@@ -16,7 +16,7 @@ Item = dict[str, Any]
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kind", choices=_KINDS, type=str.lower)
     parser.add_argument("--json", action="store_true", help="print a list of objects, each with a name")
-    _shared.add_plugin_flag(parser)
+    _flags.add_plugin_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

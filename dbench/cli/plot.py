@@ -17,7 +17,7 @@ Every figure that applies is drawn, unless --figures names some of
 import argparse
 from pathlib import Path
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", default="png", type=str.lower, choices=("png", "pdf"))
     parser.add_argument("--out", default="figures", type=Path, metavar="DIR", help="(default: figures)")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
-    _shared.add_plugin_flag(parser)
+    _flags.add_plugin_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -5,20 +5,20 @@ Finished seeds are never run again, and an interrupted one resumes, so repeating
 
 import argparse
 
-from dbench.cli import _shared
+from dbench.cli import _flags, _running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="NAMES", help="one or more, with commas between")
     parser.add_argument("--dataset", required=True, metavar="NAMES", help="names, or paths of your own data")
-    parser.add_argument("--seeds", default="1", help=_shared.SEEDS_HELP)
+    parser.add_argument("--seeds", default="1", help=_flags.SEEDS_HELP)
     parser.add_argument("--protocol", default="paper", help="see `dbench list protocols` (default: paper)")
-    _shared.add_training_flags(parser)
+    _flags.add_training_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.execution import runner
 
-    options = runner.checked_options(**_shared.execution_options(arguments))
-    rows = runner.request_rows(**_shared.training_request(arguments))
-    return _shared.carry_out(rows, options, arguments, settings=True)
+    options = runner.checked_options(**_flags.execution_options(arguments))
+    rows = runner.request_rows(**_flags.training_request(arguments))
+    return _running.carry_out(rows, options, arguments, settings=True)

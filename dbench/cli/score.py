@@ -10,7 +10,7 @@ import argparse
 import json
 from typing import Any
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, user_path
 from dbench.plugins import load_plugin
@@ -36,16 +36,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--references", action="store_true", help="show what exact and random codes score")
     parser.add_argument("--details", action="store_true", help="show matrices and per-factor values")
     parser.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
-    _shared.add_gin_flags(parser)
-    _shared.add_plugin_flag(parser)
+    _flags.add_gin_flags(parser)
+    _flags.add_plugin_flag(parser)
     add_table_options(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.config.scoring import metric_settings
     from dbench.metrics.api import score_report
+    from dbench.metrics.contract import DEFAULT_METRICS
     from dbench.metrics.representation import Representation
-    from dbench.metrics.scoring import DEFAULT_METRICS, describe_metric, reference_scores, select_metrics
+    from dbench.metrics.scoring import describe_metric, reference_scores, select_metrics
     from dbench.registry import METRICS
 
     for plugin in arguments.plugin:

@@ -7,7 +7,7 @@ seeds 0 to n - 1 with their failures. Weights and data are never copied. Submitt
 import argparse
 from pathlib import Path
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", metavar="TEXT", help="where the code and the paper are")
     parser.add_argument("--settings-tried", type=int, metavar="N", help="how many settings you tuned over")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
-    _shared.add_plugin_flag(parser)
+    _flags.add_plugin_flag(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:

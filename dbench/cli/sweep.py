@@ -5,7 +5,7 @@
 
 import argparse
 
-from dbench.cli import _shared
+from dbench.cli import _flags, _running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,15 +15,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--look-alikes", action="store_true", help="use NAME-rendered for each dataset that has one"
     )
-    parser.add_argument("--seeds", help=f"in place of the study's: {_shared.SEEDS_HELP}")
+    parser.add_argument("--seeds", help=f"in place of the study's: {_flags.SEEDS_HELP}")
     parser.add_argument("--protocol", help="in place of the study's; see `dbench list protocols`")
-    _shared.add_training_flags(parser)
+    _flags.add_training_flags(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.execution import runner
 
-    options = runner.checked_options(**_shared.execution_options(arguments))
-    request = _shared.training_request(arguments)
+    options = runner.checked_options(**_flags.execution_options(arguments))
+    request = _flags.training_request(arguments)
     rows = runner.study_rows(arguments.study, look_alikes=arguments.look_alikes, **request)
-    return _shared.carry_out(rows, options, arguments, settings=False)
+    return _running.carry_out(rows, options, arguments, settings=False)

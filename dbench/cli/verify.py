@@ -7,7 +7,7 @@ within 0.02 after --rescore and 0.1 after --retrain (as a share of the value, fo
 
 import argparse
 
-from dbench.cli import _shared
+from dbench.cli import _flags
 from dbench.errors import InputError
 
 
@@ -16,8 +16,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rescore", action="store_true", help="score every seed again from its weights")
     parser.add_argument("--retrain", type=int, metavar="SEED", help="train this seed of each row again")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
-    _shared.add_plugin_flag(parser)
-    _shared.add_execution_flags(parser, training=False)
+    _flags.add_plugin_flag(parser)
+    _flags.add_execution_flags(parser, training=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -37,7 +37,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for problem in problems:
         print(printable(f"MISMATCH {problem}"))
     for verb, runs, retrain in (("Rescored", rescored, False), ("Retrained", retrained, True)):
-        for one in repeat(runs, retrain, arguments.dataset, _shared.execution_options(arguments)):
+        for one in repeat(runs, retrain, arguments.dataset, _flags.execution_options(arguments)):
             print(printable(f"{verb} {one.folder.path} ({one.tolerance})."))
             for mismatch in one.mismatches:
                 print(printable(f"MISMATCH {one.folder.record}: {mismatch}."))

@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, Literal, Self
 
 from dbench.hashing import digest
+from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.settings import (
     AtLeastTwo,
     Momentum,
@@ -39,7 +40,7 @@ BUDGET = ("steps", "batch_size", "validate_every")
 class Evaluation:
     """The `evaluation.*` settings."""
 
-    metrics: tuple[str, ...] = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score", "mse")
+    metrics: tuple[str, ...] = (*DEFAULT_METRICS, "mse")
     rows: AtLeastTwo = 15_000
 
 

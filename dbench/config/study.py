@@ -14,12 +14,12 @@ from dbench.config.overrides import Overrides
 from dbench.config.resolve import affects, resolve
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import declared_dataset_settings
+from dbench.datasets.look_alikes import look_alike
 from dbench.errors import InputError, suggest
 from dbench.registry import DATASETS, MODELS
 from dbench.settings import NonNegativeInt, check_setting, declared_settings
 
 _OWNER = "study"
-_LOOK_ALIKE = "{}-rendered"
 _KEY = re.compile(r"((?:\w+/)*)(\w+)\.(\w+)")
 _MAX_GRID_POINTS = 10_000
 
@@ -146,11 +146,6 @@ class Study:
         checker.layers = [*grid, *variants]
         checker.check(datasets)
         return grid, variants
-
-
-def look_alike(dataset: str) -> str:
-    """The name of our rendering of `dataset`, or its own if there is none."""
-    return _LOOK_ALIKE.format(dataset) if _LOOK_ALIKE.format(dataset) in DATASETS else dataset
 
 
 def _reach(parts: Sequence[Part]) -> list[object]:

@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
+from dbench.code_identity import is_library_name
 from dbench.errors import InputError
-from dbench.plugins import is_library_name
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 
 _REGISTRIES = {registry.kind: registry for registry in (MODELS, DATASETS, METRICS)}

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from dbench.datasets import cache
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
 from dbench.datasets.downloads import UNOFFICIAL_REMEDY, checksum_of, fetch
+from dbench.datasets.look_alikes import look_alike
 from dbench.datasets.sources import SourceFile
 from dbench.errors import InputError
 from dbench.hashing import digest
@@ -137,9 +138,8 @@ class _Conversion:
             _log.warning(
                 "The cached %s is damaged, or its source has changed. Converting it again.", self.name
             )
-        look_alike = f"{self.name}-rendered"
-        offer = f"Or use --dataset {look_alike}, our look-alike, which needs no download."
-        alternative = offer if look_alike in DATASETS else ""
+        offer = f"Or use --dataset {look_alike(self.name)}, our look-alike, which needs no download."
+        alternative = "" if look_alike(self.name) == self.name else offer
         paths = [
             fetch(file, verify_checksum=self.verify_checksum, alternative=alternative) for file in self.files
         ]

@@ -9,7 +9,8 @@ from typing import Any
 from dbench.config.overrides import Overrides
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
-from dbench.config.study import Study, look_alike
+from dbench.config.study import Study
+from dbench.datasets.look_alikes import look_alike
 from dbench.errors import InputError
 from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.execution import slurm

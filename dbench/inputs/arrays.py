@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.datasets.loaders.hdf5 import hdf5_slabs, open_hdf5
+from dbench.datasets.loaders.npy import read_header
 from dbench.errors import InputError, suggest
 from dbench.inputs.text import unreadable
 
@@ -70,7 +71,7 @@ class FileArray:
             row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
             step = max(1, _SLAB_BYTES // row_bytes)
             with self._stream() as stream:
-                _read_header(stream)
+                read_header(stream)
                 for start in range(0, self.shape[0], step):
                     rows = min(step, self.shape[0] - start)
                     yield np.frombuffer(stream.read(rows * row_bytes), self.dtype).reshape(
@@ -194,7 +195,7 @@ def _check_count(path: Path, count: int) -> None:
 
 
 def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) -> FileArray:
-    shape, is_column_major, dtype = _read_header(stream)
+    shape, is_column_major, dtype = read_header(stream)
     array = FileArray(path, kind, member, shape, dtype, is_column_major)
     if not dtype.hasobject and stream.tell() + math.prod(shape) * dtype.itemsize != size:
         raise InputError(
@@ -202,12 +203,6 @@ def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) 
             "cut short, or several arrays were saved into it. Save or copy it again."
         )
     return array
-
-
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    return read(stream)
 
 
 @contextmanager

@@ -4,19 +4,14 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from dbench.errors import InputError
-from dbench.metrics.columns import relabel
+from dbench.metrics.coercion import factor_table, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import MetricSettings, Report, score_representation, select_metrics
-from dbench.metrics.validation import as_table, check_size
 from dbench.registry import METRICS
 
 logger = logging.getLogger(__name__)
-
-_TEXT_KINDS = "OUST"  # NumPy types that may hold names
 
 
 def score(
@@ -52,7 +47,7 @@ def score_report(
     to `DEFAULT_METRICS`; `settings` is as in {"mig": {"bins": 10}}.
     """
     chosen = _with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
-    table, own_names = _factor_table(factors)
+    table, own_names = factor_table(factors)
     declared: dict[str, Any] = {
         "factor_names": own_names if factor_names is None else factor_names,
         "continuous_factors": continuous_factors,
@@ -81,18 +76,6 @@ class MetricFailure(RuntimeError):
         return "; ".join(f"{name} failed with {cause}" for name, cause in self.report.failed.items())
 
 
-def to_numpy(what: str, values: Any) -> Any:
-    """Turns a tensor, or a list of them, into something that NumPy reads, without importing torch."""
-    if hasattr(values, "detach"):
-        check_size(what, tuple(values.shape))
-        tensor = values.detach().cpu()
-        # NumPy has no bfloat16, and some devices have no float64: move first, then widen.
-        return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
-    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
-        return [to_numpy(what, row) for row in values]
-    return values
-
-
 def _with_settings(names: list[str], settings: MetricSettings) -> MetricSettings:
     chosen: dict[str, Mapping[str, Any]] = {name: {} for name in names}
     if not isinstance(settings, Mapping) or not all(isinstance(one, Mapping) for one in settings.values()):
@@ -105,65 +88,3 @@ def _with_settings(names: list[str], settings: MetricSettings) -> MetricSettings
             )
         chosen[name] = given
     return chosen
-
-
-def _factor_table(factors: Any) -> tuple[Any, tuple[str, ...]]:
-    """Numbers for `Representation`, and the names that came with the columns."""
-    if factors is None:
-        return None, ()
-    if isinstance(factors, Mapping) or hasattr(factors, "columns"):  # the latter is a data frame
-        names = list(getattr(factors, "columns", factors))
-        columns = [_numbered(_as_array(factors[name]), repr(name)) for name in names]
-        if len({len(column) for column in columns}) > 1:
-            raise InputError("The factors differ in length. Give each one value per sample.")
-        return (np.column_stack(columns) if columns else None), tuple(map(str, names))
-    table = _as_array(factors)
-    if table.dtype.kind not in _TEXT_KINDS or table.ndim not in (1, 2):
-        return table, ()
-    if not table.size:
-        return np.empty(table.shape), ()
-    if isinstance(table.flat[0], list | tuple | np.ndarray):
-        raise InputError("The rows of factors differ in length. Give one value per factor in each.")
-    lines = enumerate(table.reshape(len(table), -1).T)
-    return np.column_stack([_numbered(column, f"in column {index}") for index, column in lines]), ()
-
-
-def _as_array(factors: Any) -> Any:
-    factors = to_numpy("factors", factors)
-    # As objects, or NumPy would turn the numbers beside a name into text.
-    array = np.array(factors, dtype=object) if isinstance(factors, list | tuple) else np.asanyarray(factors)
-    check_size("factors", array.shape)
-    return array
-
-
-def _numbered(column: Any, which: str) -> Any:
-    """One factor's column as numbers. Named categories are numbered in alphabetical order."""
-    if column.ndim != 1:
-        raise InputError(f"The factor {which} has shape {column.shape}. Give one value per sample.")
-    if column.dtype.kind not in _TEXT_KINDS:
-        return as_table(f"The factor {which}", column)[:, 0]
-    items = column.tolist()
-    numbers = [_as_number(item) for item in items]
-    if None not in numbers:
-        return np.array(numbers)
-    is_text = all(isinstance(item, str | bytes) and item.strip() for item in items)
-    if not is_text or numbers.count(None) < len(items):
-        raise InputError(
-            f"The factor {which} has missing values, or mixes names with numbers. Give every sample a "
-            "number, or every sample a name."
-        )
-    labels = relabel(np.array(items))
-    if labels.max() >= 2:
-        logger.warning(
-            "The categories of the factor %s are numbered alphabetically, which matters to the metrics that "
-            "regress on factors or bin them. Give numbers to choose another order.",
-            which,
-        )
-    return labels
-
-
-def _as_number(item: Any) -> float | None:
-    try:
-        return float(item)  # text too, so that "10" does not sort before "2"
-    except (TypeError, ValueError):
-        return None

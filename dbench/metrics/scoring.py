@@ -14,19 +14,10 @@ from threadpoolctl import threadpool_limits
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
 from dbench.metrics.columns import relabel, standardise
-from dbench.metrics.contract import DEFAULT_METRICS, NEEDS, NotApplicable, Score
+from dbench.metrics.contract import NEEDS, NotApplicable, Score
 from dbench.metrics.representation import Representation
 from dbench.registry import METRICS, Entry
 from dbench.settings import resolve_settings
-
-__all__ = [
-    "DEFAULT_METRICS",
-    "Report",
-    "describe_metric",
-    "reference_scores",
-    "score_representation",
-    "select_metrics",
-]
 
 MetricSettings = Mapping[str, Mapping[str, Any]]
 

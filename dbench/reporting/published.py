@@ -4,11 +4,11 @@ import csv
 from functools import cache
 from importlib.resources import files
 
+from dbench.datasets.look_alikes import original
 from dbench.reporting.grid import Cell, Grid
 from dbench.reporting.tables import Table
 from dbench.reporting.text import ABSENT
 
-_LOOK_ALIKE = "-rendered"
 _ABOUT = ("source", "place", "dataset", "model", "note")  # the other columns of published.csv are scores
 # The `source` of published.csv -> citation, and how to read its figures.
 _SOURCES = {
@@ -33,7 +33,7 @@ def published_grids(table: Table) -> list[Grid]:
     """One grid for each paper that reports any of the table's scores on its dataset."""
     if table.smoke or table.sample["dataset"]["overrides"]:
         return []
-    dataset = table.dataset.removesuffix(_LOOK_ALIKE)
+    dataset = original(table.dataset)
     grids = []
     for source, (citation, reading) in _SOURCES.items():
         entries = [one for one in _entries() if (one["source"], one["dataset"]) == (source, dataset)]

@@ -22,7 +22,7 @@ class StoredArray:
         self._path, self._key = path, key
         self._name = key or "its array"
         with self._open() as stream:
-            self.shape, self._is_column_major, self.dtype = _read_header(stream)
+            self.shape, self._is_column_major, self.dtype = read_header(stream)
         require_numbers(self._name, self.dtype)
         if shape is not None:
             require_shape(self._name, self.shape, shape)
@@ -42,7 +42,7 @@ class StoredArray:
         row_bytes = math.prod(row_shape) * self.dtype.itemsize
         step = max(1, SLAB_BYTES // row_bytes) * row_bytes
         with self._open() as stream:
-            _read_header(stream)
+            read_header(stream)
             for remaining in range(math.prod(self.shape) * self.dtype.itemsize, 0, -step):
                 content = stream.read(min(step, remaining))
                 if len(content) < min(step, remaining):
@@ -61,7 +61,8 @@ class StoredArray:
                 yield stream
 
 
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is in Fortran order, and the type."""
     if np.lib.format.read_magic(stream) == (1, 0):
         return np.lib.format.read_array_header_1_0(stream)
     return np.lib.format.read_array_header_2_0(stream)
