@@ -138,8 +138,9 @@ class _Conversion:
             _log.warning(
                 "The cached %s is damaged, or its source has changed. Converting it again.", self.name
             )
-        offer = f"Or use --dataset {look_alike(self.name)}, our look-alike, which needs no download."
-        alternative = "" if look_alike(self.name) == self.name else offer
+        rendered = look_alike(self.name)
+        offer = f"Or use --dataset {rendered}, our look-alike, which needs no download."
+        alternative = offer if rendered != self.name else ""
         paths = [
             fetch(file, verify_checksum=self.verify_checksum, alternative=alternative) for file in self.files
         ]
