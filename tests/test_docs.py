@@ -29,6 +29,7 @@ def commands(page):
 
 
 def documented(*names):
+    """Every use of these commands, but for those that need the reader's own plugin or photos."""
     found = [words for page in PAGES for words in commands(page) if words[0] in names]
     assert {words[0] for words in found} == set(names)
     return [words for words in found if "--plugin" not in words and "photos" not in words]
@@ -59,6 +60,13 @@ def test_the_readme_leads_to_every_page():
 def test_every_built_in_is_documented(registry, page):
     names = filter(registry.is_installed, registry.names())
     assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/configuration.md", "docs/datasets.md", "docs/disentanglement-lib.md"]
+)
+def test_a_pages_training_commands_are_found(page):
+    assert [words for words in commands(page) if words[0] == "run" and "--plugin" not in words]
 
 
 @pytest.mark.parametrize("words", documented("run", "sweep"), ids=" ".join)
