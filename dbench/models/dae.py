@@ -15,7 +15,7 @@ from dbench.settings import ADDED_LATER, Fraction, PositiveFloat
 _PCA_IMAGES = 50_000
 _CALIBRATION_BATCHES = 100
 _MOMENTUM = 0.99
-_WARM_UP_NOISE = 0.25
+_FADING_NOISE = 0.25
 
 
 @register_model("dae", version=1)
@@ -31,7 +31,10 @@ class DAE(Model):
     `warm_up` is an aid to short runs that the paper does not have. For that share of the steps, latents
     with Λ < 1 stay closed, and the others get noise whose sd fades from a quarter of their range. A rotated
     square wastes range, so the noise turns it onto the axes before another latent can patch its errors.
-    It needs `normalisation`, which fixes that range, and does nothing without it.
+
+    `ease_in` is another, for cyclic factors. For that share of the steps, the latents with Λ < 1 get the
+    fading noise. Two free latents would share one circle, as its cosine and sine; this way the first takes it
+    whole. Both aids need `normalisation`, which fixes the range, and do nothing without it.
     """
 
     scales: Tensor
@@ -44,6 +47,7 @@ class DAE(Model):
         singular_ratios: tuple[Fraction, ...] | None = None,
         initial_gain: PositiveFloat = 0.01,
         warm_up: Annotated[Fraction, ADDED_LATER] = 0.0,
+        ease_in: Annotated[Fraction, ADDED_LATER] = 0.0,
         euler: bool = True,
         normalisation: bool = True,
         interpolation: bool = True,
@@ -57,6 +61,7 @@ class DAE(Model):
             )
         self.alpha, self.singular_ratios = alpha, singular_ratios
         self.warm_up_steps = warm_up * context.training.steps
+        self.ease_in_steps = ease_in * context.training.steps
         self.euler, self.interpolation = euler, interpolation
         self.encoder = context.networks.encoder(size)
         self.decoder = context.networks.decoder(2 * size if euler else size)
@@ -104,7 +109,10 @@ class DAE(Model):
         if self.warm_up_steps and self.min_max is not None:
             left = (1 - step / self.warm_up_steps).clamp(min=0)
             codes = torch.where((self.scales < 1) & (left > 0), self.min_max.offset, codes)
-            sd = sd + _WARM_UP_NOISE * left * (codes.amax(0) - codes.amin(0)).detach()
+            sd = sd + _fading_noise(codes, left)
+        if self.ease_in_steps and self.min_max is not None:
+            left = (1 - step / self.ease_in_steps).clamp(min=0)
+            sd = sd + _fading_noise(codes, left) * (self.scales < 1)
         if self.interpolation:
             sd = sd + nearest_different_distance(codes)
         return codes + sd * torch.randn_like(codes)
@@ -149,6 +157,10 @@ def latent_scales(singular_ratios: Sequence[float], alpha: float) -> list[float]
     if len(singular_ratios) == 2:
         return [1.0, alpha]
     return [1.0 if round(ratio, 1) >= 1 else alpha for ratio in singular_ratios]
+
+
+def _fading_noise(codes: Tensor, share_left: Tensor) -> Tensor:
+    return _FADING_NOISE * share_left * (codes.amax(0) - codes.amin(0)).detach()
 
 
 def nearest_different_distance(codes: Tensor) -> Tensor:

@@ -99,6 +99,19 @@ def test_symmetry_metrics_get_the_circles():
     assert model_for("dae", "dae.euler=False").raw_codes(images) is None
 
 
+@pytest.mark.parametrize(("step", "noise"), [(0, 0.25), (20, 0.125), (40, 0), (90, 0)])
+def test_the_ease_in_gives_fading_noise_to_weak_latents_alone(step, noise):
+    settings = ["dae.ease_in=0.4", "training.steps=100", "dae.euler=False", "dae.interpolation=False"]
+    model, read = model_for("dae", *settings, "dae.initial_gain=0.5"), []
+    model.scales.copy_(torch.tensor([1, 1, 0.8]))
+    model.decoder.register_forward_pre_hook(lambda _, inputs: read.append(inputs[0]))
+    torch.manual_seed(0)
+    images = torch.rand(2000, *model.context.image_shape)
+    model.loss(images, torch.tensor(step))
+    added = read[0] - model.encode(images)
+    assert (added.std(0) / (0.5 * 0.8)).tolist() == pytest.approx([0, 0, noise], rel=0.05)
+
+
 @pytest.mark.parametrize(("step", "noise", "closed"), [(0, 0.25, True), (20, 0.125, True), (40, 0, False)])
 def test_the_warm_up_closes_weak_latents_and_its_noise_fades(step, noise, closed):
     settings = ["dae.warm_up=0.4", "training.steps=100", "dae.euler=False", "dae.interpolation=False"]

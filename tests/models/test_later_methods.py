@@ -89,7 +89,7 @@ def test_the_hessian_penalty_sees_interactions_alone():
     assert separable.max() < 1e-12
 
 
-@pytest.mark.parametrize("family", ["conv", "dense", "locatello", "adain", "adain_residual"])
+@pytest.mark.parametrize("family", ["conv", "dense", "conv_dense", "locatello", "adain", "adain_residual"])
 def test_hidden_activations_do_not_mix_images(family):
     model = model_for(
         "hessian_vae",

@@ -8,6 +8,7 @@ from torch import nn
 from dbench.config.gin_reader import BUILT_IN, read_file
 from dbench.errors import InputError
 from dbench.networks.conv import ConvNetworks
+from dbench.networks.conv_dense import ConvDenseNetworks
 from dbench.networks.pixels import cross_entropy, to_unit_range
 from dbench.registry import NETWORKS
 from dbench.settings import declared_settings, resolve_settings
@@ -104,6 +105,20 @@ def test_any_image_shape_trains(file, shape):
     cross_entropy(decoder(codes), images).backward()
     assert all(weight.grad.isfinite().all() for weight in [*encoder.parameters(), *decoder.parameters()])
     assert networks.decoder(3, channels=4).eval()(codes[:1]).shape == (1, 4, *shape[1:])
+
+
+def test_conv_dense_joins_a_patch_encoder_to_a_dense_decoder():
+    networks = ConvDenseNetworks((3, 64, 64), channels=(5, 6), encoder_hidden=7, decoder_hidden=(8, 9))
+    assert weight_shapes(networks.encoder(2)) == [(5, 3, 4, 4), (6, 5, 4, 4), (7, 6 * 4 * 4), (2, 7)]
+    assert weight_shapes(networks.decoder(4)) == [(8, 4), (9, 8), (3 * 64 * 64, 9)]
+
+
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 48, 80), (2, 33, 7), (1, 1, 1)])
+def test_conv_dense_takes_any_image_shape(shape):
+    networks = ConvDenseNetworks(shape)
+    codes = networks.encoder(3)(torch.rand(2, *shape))
+    assert networks.decoder(3)(codes).shape == (2, *shape)
+    assert networks.decoder(3, channels=4)(codes).shape == (2, 4, *shape[1:])
 
 
 def test_any_geometry_sees_every_pixel_and_decodes_to_the_image_shape():
