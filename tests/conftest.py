@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.isolation import forgetting_plugins
+
 # One thread per test process, and the same arithmetic as in a worker.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
@@ -29,4 +31,11 @@ def sealed_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DBENCH_DATA", str(tmp_path_factory.mktemp("data")))
         patch.setenv("DBENCH_MIRROR", "file-downloads-are-off-in-tests://")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def plugins_forgotten():
+    """A fixture of wider scope that registers anything needs its own `forgetting_plugins`."""
+    with forgetting_plugins():
         yield

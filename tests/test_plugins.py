@@ -12,7 +12,8 @@ import dbench
 from dbench.cli.main import main
 from dbench.errors import InputError
 from dbench.registry import METRICS, MODELS
-from tests.contributing.parts import forget_entry_points, in_scratch_folder  # noqa: F401
+from tests.contributing.parts import in_scratch_folder  # noqa: F401
+from tests.isolation import forget_entry_points
 
 METRIC = (
     "import dbench\n{imports}\n@dbench.register_metric('mine')\ndef mine(given, rng):\n    return {value}\n"

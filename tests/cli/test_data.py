@@ -6,7 +6,6 @@ import pytest
 
 import dbench
 from dbench.cli.main import main
-from dbench.registry import DATASETS
 
 PLUGIN = """
 import numpy as np, dbench
@@ -50,8 +49,7 @@ def test_info_on_an_absent_dataset_fetches_nothing(data):
     assert not Path("data").exists()
 
 
-def test_plugins_and_settings_reach_fetch_and_export(data, monkeypatch):
-    monkeypatch.setattr(DATASETS, "_entries", dict(DATASETS._entries))
+def test_plugins_and_settings_reach_fetch_and_export(data):
     Path("ramp.py").write_text(PLUGIN)
     options = "--plugin", "ramp.py", "--bind", "dataset.size=9"
     assert "ramp is ready: 9 images" in data("fetch", "ramp", *options)

@@ -9,7 +9,6 @@ import dbench
 import dbench.cli.plot
 from dbench.cli.main import main
 from dbench.figures._plotting import figure_names
-from dbench.registry import MODELS
 
 PLUGIN = """
 import dbench
@@ -116,8 +115,7 @@ def test_bad_flags(plot, row, words, message):
     assert status == 2 and not files and message in notices
 
 
-def test_a_plugin_without_a_decoder_on_own_data_without_factors(plot, tmp_path, request):
-    request.addfinalizer(lambda: MODELS._entries.pop("plot_encoder_only", None))
+def test_a_plugin_without_a_decoder_on_own_data_without_factors(plot, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(PLUGIN)
     images = np.random.default_rng(0).integers(0, 256, (64, 20, 12, 1), dtype=np.uint8)
     np.savez(data := tmp_path / "own.npz", images=images)

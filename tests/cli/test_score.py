@@ -7,7 +7,6 @@ import pytest
 
 import dbench
 from dbench.cli.main import main
-from dbench.registry import METRICS
 
 NAMES = np.array(["ball", "café", "cube"])
 RNG = np.random.default_rng(0)
@@ -109,8 +108,7 @@ def test_references_and_details(score, capsys):
     assert f"{result['scores']['mig']:.4f}" in text and "random codes" in text and "mig: matrix" in text
 
 
-def test_a_crashed_metric_spares_the_others(score, tmp_path, monkeypatch):
-    monkeypatch.setattr(METRICS, "_entries", METRICS._entries | {"mig": METRICS.get("mig")})
+def test_a_crashed_metric_spares_the_others(score, tmp_path):
     (tmp_path / "broken.py").write_text(
         "import dbench\n@dbench.register_metric('broken', higher_is_better=True, range=(0, 1))\n"
         "def broken(representation, rng):\n    return 1 / 0\n"

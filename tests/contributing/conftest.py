@@ -6,7 +6,8 @@ import dbench
 from dbench.config import layers
 from dbench.contributing.trial import probe_dataset
 from dbench.models.vae import VAE
-from tests.contributing.parts import forgetting_plugins, in_scratch_folder  # noqa: F401
+from tests.contributing.parts import in_scratch_folder  # noqa: F401
+from tests.isolation import forgetting_plugins
 
 
 @pytest.fixture(scope="module")

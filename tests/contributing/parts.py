@@ -1,46 +1,16 @@
 """Fixtures and helpers for the tests of plugins and submissions."""
 
 import json
-import sys
-from contextlib import contextmanager
 
 import pytest
 
-from dbench import plugins
 from dbench.config.spec import RunSpec
-from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 from dbench.results.store import RunFolder
-
-REGISTRIES = (DATASETS, METRICS, MODELS, NETWORKS)
-
-
-def forget_entry_points():
-    """A process reads them once."""
-    for registry in REGISTRIES:
-        vars(registry).pop("_installed", None)
-
-
-@contextmanager
-def forgetting_plugins():
-    before, path = [dict(registry._entries) for registry in REGISTRIES], list(sys.path)
-    try:
-        yield
-    finally:
-        for registry, entries in zip(REGISTRIES, before, strict=True):
-            built_in = {name: one for name, one in registry._entries.items() if name in registry._built_ins}
-            registry._entries = entries | built_in
-        forget_entry_points()
-        for name in plugins._NEIGHBOURS:
-            sys.modules.pop(name, None)
-        plugins._NEIGHBOURS.clear()
-        sys.path[:] = path
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with forgetting_plugins():
-        yield
 
 
 def snapshot(folder):

@@ -8,7 +8,6 @@ import pytest
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.loaders import mpi3d
 from dbench.errors import InputError
-from dbench.registry import DATASETS
 from tests.datasets.official_files import MPI3D_FIRST_GRID, MPI3D_GRID
 
 
@@ -26,15 +25,6 @@ def downloads(data_home):
     """The folder for hand-placed files."""
     (data_home / "downloads").mkdir()
     return data_home / "downloads"
-
-
-@pytest.fixture
-def own_registry():
-    """Forget the datasets that this test registers."""
-    before = set(DATASETS.names())
-    yield
-    for name in set(DATASETS.names()) - before:
-        del DATASETS._entries[name]
 
 
 @pytest.fixture

@@ -21,7 +21,7 @@ from dbench.errors import InputError
 from dbench.settings import PositiveInt
 from tests.datasets.official_files import noise, write_bloodmnist, write_hdf5, write_shapes3d
 
-pytestmark = pytest.mark.usefixtures("own_registry", "data_home")
+pytestmark = pytest.mark.usefixtures("data_home")
 
 GOOD = Dataset(noise(6, 8, 8, 3), grid_factors((2, 3)), ("a", "b"))
 

@@ -117,7 +117,7 @@ def test_a_damaged_cache_is_rebuilt_or_reported(pattern, downloads, caplog):
     assert "cached 3dshapes is damaged" in caplog.text
 
 
-def test_the_fingerprint_follows_checksum_version_and_verification(mirror, data_home, own_registry):
+def test_the_fingerprint_follows_checksum_version_and_verification(mirror, data_home):
     def load(content, version=1, verify_checksum=True):
         file = SourceFile("tiny.bin", "publisher:tiny.bin", "sha256:" + hashlib.sha256(content).hexdigest())
         (mirror.folder / file.name).write_bytes(content)

@@ -2,13 +2,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from dbench.registry import DATASETS, METRICS, MODELS
 from tests.execution.stage import Stage
+from tests.isolation import forgetting_plugins
 
 
 @contextmanager
 def staged(folder):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, forgetting_plugins():
         patch.setenv("PUPPET", str(folder))
         patch.setenv("DBENCH_DATA", str(folder / "data"))
         stage = Stage(folder)
@@ -17,8 +17,6 @@ def staged(folder):
         finally:
             for command in stage.commands:
                 command.kill()
-            for registry, name in ((MODELS, "puppet"), (DATASETS, "specks"), (METRICS, "fickle")):
-                registry._entries.pop(name, None)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_reasons_and_notices_are_logged(caplog):
     assert "numbered alphabetically" in caplog.text
 
 
-def test_a_crash_raises_after_the_other_metrics_have_run(own_metrics):
+def test_a_crash_raises_after_the_other_metrics_have_run():
     register_metric("broken")(lambda given, rng: 1 / 0)
     with pytest.raises(MetricFailure, match="broken failed with ZeroDivisionError") as failure:
         score(FACTORS, CODES, "broken,mig")

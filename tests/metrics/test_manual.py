@@ -29,7 +29,7 @@ def test_each_metric_is_defined_with_its_defaults(name):
     assert listed == {setting: str(default) for setting, default in defaults.items()}
 
 
-def test_the_example_plugin_works(tmp_path, own_metrics):
+def test_the_example_plugin_works(tmp_path):
     (tmp_path / "my_metrics.py").write_text(
         section("Writing a metric").split("```")[1].removeprefix("python")
     )

@@ -11,8 +11,6 @@ from dbench.metrics.scoring import describe_metric, reference_scores, score_repr
 from dbench.registry import METRICS
 from tests.metrics.examples import grid, noisy, report
 
-pytestmark = pytest.mark.usefixtures("own_metrics")
-
 FACTORS = grid(8, 10, 12)
 NOISY = Representation(noisy(FACTORS), FACTORS)
 
