@@ -24,7 +24,6 @@ def forgetting_plugins():
         for registry, entries in zip(REGISTRIES, before, strict=True):
             built_in = {name: one for name, one in registry._entries.items() if name in registry._built_ins}
             registry._entries = entries | built_in
-        forget_entry_points()
         for name in plugins._NEIGHBOURS:
             sys.modules.pop(name, None)
         plugins._NEIGHBOURS.clear()

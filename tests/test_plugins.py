@@ -238,6 +238,7 @@ def installed(site, monkeypatch):
     yield site
     for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
         del sys.modules[name]
+    forget_entry_points()
 
 
 def test_installed_and_file_plugins_give_the_same_run_on_spawned_workers(installed):
