@@ -86,7 +86,7 @@ def _fetch(arguments: argparse.Namespace) -> None:
 
 def _import(arguments: argparse.Namespace) -> None:
     """Store your own images as a dataset, to be used by name."""
-    from dbench.datasets.importing import import_dataset
+    from dbench.datasets.user.importing import import_dataset
 
     options = ImageOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     dataset = import_dataset(arguments.source, arguments.name, *options, replace=arguments.replace)
@@ -100,7 +100,7 @@ def _import(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     """Write a dataset as one HDF5 file, with its factors and splits."""
-    from dbench.datasets.export import export_dataset
+    from dbench.datasets.user.export import export_dataset
 
     if arguments.file.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"An export is HDF5, so {arguments.file} would be misnamed. End the name with .h5.")
@@ -116,9 +116,9 @@ def _info(arguments: argparse.Namespace) -> None:
     from dbench.config.scoring import dataset_settings
     from dbench.datasets.cache import data_folder
     from dbench.datasets.catalogue import dataset_status
-    from dbench.datasets.importing import describe_import, imported_names
-    from dbench.datasets.inspection import inspect_dataset, write_contact_sheet
-    from dbench.datasets.inspection_text import format_findings
+    from dbench.datasets.user.importing import describe_import, imported_names
+    from dbench.datasets.user.inspection import inspect_dataset, write_contact_sheet
+    from dbench.datasets.user.inspection_text import format_findings
 
     name = arguments.dataset
     findings: dict[str, Any] = {"present": True}

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.figures._plotting import Request, plot
+    from dbench.figures.common.plotting import Request, plot
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:

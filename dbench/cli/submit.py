@@ -24,8 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.card import BLANK_CARD
-    from dbench.contributing.submission import rebuild_tables, submit
+    from dbench.contributing.submission.card import BLANK_CARD
+    from dbench.contributing.submission.submit import rebuild_tables, submit
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:

@@ -21,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.repetition import repeat
-    from dbench.contributing.verification import inspect_records
+    from dbench.contributing.submission.repetition import repeat
+    from dbench.contributing.submission.verification import inspect_records
     from dbench.plugins import load_plugin
     from dbench.reporting.text import printable
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dbench.figures._labels import user_text
-from dbench.figures._panels import panels, use_log_scale_if_wide
-from dbench.figures._style import line_style
+from dbench.figures.common.labels import user_text
+from dbench.figures.common.panels import panels, use_log_scale_if_wide
+from dbench.figures.common.style import line_style
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.labels import differing_keys, labelled
 from dbench.reporting.rows import Row

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from dbench.figures._information import CODE_BINS, information_shares
-from dbench.figures._labels import latent_name, user_text
-from dbench.figures._run import TrainedRun
+from dbench.figures.common.information import CODE_BINS, information_shares
+from dbench.figures.common.labels import latent_name, user_text
+from dbench.figures.common.run import TrainedRun
 
 _MOST_ANNOTATED = 24
 

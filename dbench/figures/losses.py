@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dbench.errors import InputError
-from dbench.figures._labels import user_text
-from dbench.figures._panels import panels, use_log_scale_if_wide
-from dbench.figures._run import TrainedRun
-from dbench.figures._style import line_style
+from dbench.figures.common.labels import user_text
+from dbench.figures.common.panels import panels, use_log_scale_if_wide
+from dbench.figures.common.run import TrainedRun
+from dbench.figures.common.style import line_style
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 

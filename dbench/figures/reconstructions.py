@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
-from dbench.figures._images import mosaic_figure
-from dbench.figures._run import TrainedRun
+from dbench.figures.common.images import mosaic_figure
+from dbench.figures.common.run import TrainedRun
 
 _COUNT = 10
 

@@ -13,10 +13,10 @@ from PIL import Image, ImageDraw
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.figures._images import mosaic, mosaic_figure
-from dbench.figures._labels import latent_name, number
-from dbench.figures._run import Encoded, TrainedRun
-from dbench.figures._saving import writing
+from dbench.figures.common.images import mosaic, mosaic_figure
+from dbench.figures.common.labels import latent_name, number
+from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures.common.saving import writing
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.contract import NotApplicable
 from dbench.models.contract import Model

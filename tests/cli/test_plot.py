@@ -8,7 +8,7 @@ from PIL import Image
 import dbench
 import dbench.cli.plot
 from dbench.cli.main import main
-from dbench.figures._plotting import figure_names
+from dbench.figures.common.plotting import figure_names
 
 PLUGIN = """
 import dbench

@@ -9,7 +9,7 @@ from PIL import Image
 import dbench
 from dbench.cli.main import main
 from dbench.config.spec import RunSpec
-from dbench.contributing.submission import submit
+from dbench.contributing.submission.submit import submit
 from dbench.results.record import failed_record, write_record
 from dbench.results.row import read_row
 from tests.contributing.parts import edit_record, record_paths, snapshot

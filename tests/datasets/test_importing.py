@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dbench.datasets.catalogue import dataset_status, load_dataset
-from dbench.datasets.importing import describe_import, import_dataset, imported_names, open_user_dataset
+from dbench.datasets.user.importing import describe_import, import_dataset, imported_names, open_user_dataset
 from dbench.errors import InputError
 from dbench.inputs.options import ImageOptions, TableOptions
 

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.importing import import_dataset
+from dbench.datasets.user.importing import import_dataset
 from dbench.errors import InputError
 from dbench.inputs.options import ImageOptions
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from dbench.contributing.trial import Fault, Trial
+from dbench.contributing.checks.trial import Fault, Trial
 from dbench.networks.dispatch import stock_layers
 from dbench.training.batches import read_images
 from dbench.training.building import build_model

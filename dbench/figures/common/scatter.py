@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from dbench.figures._labels import label_latent_axis, user_text
-from dbench.figures._run import Encoded
-from dbench.figures._style import line_style
+from dbench.figures.common.labels import label_latent_axis, user_text
+from dbench.figures.common.run import Encoded
+from dbench.figures.common.style import line_style
 
 _MOST_POINTS = 3000
 _MARGIN = 0.1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dbench.figures._run import Encoded
+from dbench.figures.common.run import Encoded
 from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
 from dbench.metrics.information import Entropies
 

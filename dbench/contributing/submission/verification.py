@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dbench.config.layers import built_in_files
 from dbench.config.spec import RunSpec
-from dbench.contributing import standards
+from dbench.contributing.submission import standards
 from dbench.errors import InputError
 from dbench.results.record import Record, read_record
 from dbench.results.row import ROW_NAME, RowRuns, group_rows, read_row

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from dbench.config.spec import RunSpec
-from dbench.contributing import standards
-from dbench.contributing.card import BLANK_CARD, SETTINGS_NAME, card_as_markdown, checked_card
+from dbench.contributing.submission import standards
+from dbench.contributing.submission.card import BLANK_CARD, SETTINGS_NAME, card_as_markdown, checked_card
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import References

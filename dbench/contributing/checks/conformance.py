@@ -14,8 +14,8 @@ from torch import Tensor
 from dbench.config.overrides import Overrides
 from dbench.config.resolve import with_data
 from dbench.config.spec import RunSpec
-from dbench.contributing.device_safety import check_device_safety
-from dbench.contributing.trial import CPU, PROBE_NAME, Fault, Trial, probe_dataset
+from dbench.contributing.checks.device_safety import check_device_safety
+from dbench.contributing.checks.trial import CPU, PROBE_NAME, Fault, Trial, probe_dataset
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError

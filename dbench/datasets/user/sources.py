@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.export import UserDataset, has_own_format, read_description
-from dbench.datasets.importing_factors import describe_factors
 from dbench.datasets.loaders.hdf5 import open_hdf5
+from dbench.datasets.user.export import UserDataset, has_own_format, read_description
+from dbench.datasets.user.factors import describe_factors
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
 from dbench.inputs.any_table import FACTORS, read_table, table_in

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.export import image_slabs
+from dbench.datasets.user.export import image_slabs
 from dbench.errors import InputError
 from dbench.files import replacing
 from dbench.metrics.columns import relabel

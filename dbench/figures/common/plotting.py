@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 
 import dbench.figures
 from dbench.errors import InputError, suggest
-from dbench.figures._run import TrainedRun
-from dbench.figures._saving import save_animation, save_figure
-from dbench.figures._seeds import RANKS, Choice, choose_seeds
-from dbench.figures._style import paper_style
+from dbench.figures.common.run import TrainedRun
+from dbench.figures.common.saving import save_animation, save_figure
+from dbench.figures.common.seeds import RANKS, Choice, choose_seeds
+from dbench.figures.common.style import paper_style
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.collection import collect
 from dbench.reporting.rows import Row
@@ -41,7 +41,7 @@ class Request:
 
 
 def figure_names() -> list[str]:
-    return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if one.name[0] != "_"]
+    return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if not one.ispkg]
 
 
 def plot(results: Sequence[str | Path], request: Request) -> Iterator[Path]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.export import open_stored, write_dataset
+from dbench.datasets.user.export import open_stored, write_dataset
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
@@ -107,7 +107,7 @@ def _name_for(source: Path) -> str:
 def _convert(
     source: Path, target: Path, name: str, options: ImageOptions, table_options: TableOptions
 ) -> str:
-    from dbench.datasets.importing_sources import read_source  # Listing names needs none of the readers.
+    from dbench.datasets.user.sources import read_source  # Listing names needs none of the readers.
 
     dataset, images = read_source(source, name, options, table_options)
     require_space(target.parent, math.prod(images.shape))
@@ -129,7 +129,7 @@ def _convert_once(source: Path) -> Dataset:
 
 def _source_digest(source: Path) -> str:
     """Of the bytes, never of dates, so that an edit is noticed and a move is not."""
-    from dbench.datasets.importing_sources import source_files
+    from dbench.datasets.user.sources import source_files
 
     try:
         if not source.is_dir():

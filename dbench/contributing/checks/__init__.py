@@ -1,0 +1,1 @@
+"""What `dbench check` asks of a model."""

@@ -1,0 +1,1 @@
+"""What `dbench submit` and `dbench verify` ask of a row."""

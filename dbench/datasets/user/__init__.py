@@ -1,0 +1,1 @@
+"""Users' own data: importing, storing and inspecting it."""
