@@ -41,7 +41,10 @@ class DrawnPixels:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Images with their ground-truth factors. Row i of `factors` describes image i."""
+    """Images with their ground-truth factors. Row i of `factors` describes image i.
+
+    Data that is not images, N x D real values, is held as float32 `pixels` of N x 1 x D x 1.
+    """
 
     pixels: Pixels
     # N x K: class indices from 0 for discrete factors, real values for continuous ones. K may be 0.
@@ -67,11 +70,16 @@ class Dataset:
         return height, width, channels
 
     @property
+    def holds_images(self) -> bool:
+        """False for rows of real values, which have no black or white."""
+        return np.dtype(getattr(self.pixels, "dtype", np.uint8)).kind != "f"
+
+    @property
     def training_rows(self) -> NDArray[np.intp]:
         return self.splits["train"] if "train" in self.splits else np.arange(len(self))
 
-    def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[np.uint8]:
-        """A copy of those rows: uint8, N x H x W x C."""
+    def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[Any]:
+        """A copy of those rows, N x H x W x C: uint8, or float32 for real values."""
         return np.asarray(self.pixels[np.atleast_1d(np.asarray(indices, dtype=np.intp))])
 
 

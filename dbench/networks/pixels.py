@@ -13,8 +13,12 @@ _FACTORS = 32  # a product of this many numbers in [1/2, 1] is far from underflo
 
 
 def to_unit_range(images: Tensor) -> Tensor:
-    """uint8 B x H x W x C as float32 B x C x H x W in [0, 1]. The memory stays channels-last."""
-    return images.permute(0, 3, 1, 2).to(torch.float32, copy=True).div_(255)
+    """uint8 B x H x W x C as float32 B x C x H x W in [0, 1]. The memory stays channels-last.
+
+    Real values, which come as floats, keep their own range.
+    """
+    floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True)
+    return floats if images.is_floating_point() else floats.div_(255)
 
 
 def cross_entropy(logits: Tensor, images: Tensor) -> Tensor:
