@@ -12,7 +12,10 @@ from typing import Literal, Self
 class _FromArguments:
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
-        return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
+        """A field for which the command has no option keeps its default."""
+        return cls(
+            **{field.name: getattr(arguments, field.name) for field in fields(cls) if field.name in arguments}
+        )
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class ScoringOptions(_FromArguments):
     codes_key: str | None = None
     factors_key: str | None = None
     match_rows: Literal["order", "label"] | None = None
+    id_column: str | None = None
 
 
 @dataclass(frozen=True)
