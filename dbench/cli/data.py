@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         _flags.add_plugin_flag(parsers[name])
         if name != "import":
             parsers[name].add_argument(
-                "dataset", metavar="DATASET", help="a name, or the path of your own images"
+                "dataset", metavar="DATASET", help="a name, or the path of your own data"
             )
             _flags.add_gin_flags(parsers[name])
     parsers["info"].add_argument("--json", action="store_true", help="print the findings as an object")
@@ -56,13 +56,14 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _configure_import(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=user_path, metavar="SOURCE", help="an HDF5, npz or npy file, or a folder of images")
+    add("source", type=user_path, metavar="SOURCE", help="a folder of images, a file of arrays, or a table")
     add("--name", help="default: from the name of SOURCE")
     add("--replace", action="store_true", help="overwrite a different import of that name")
     add("--factors", type=user_path, metavar="TABLE", help="default: those inside SOURCE")
-    add("--no-factors", action="store_true", help="import only the images")
-    add("--images-key", metavar="NAME", help="the array of images in an npz or HDF5 file")
+    add("--no-factors", action="store_true", help="import the data without factors")
+    add("--images-key", metavar="NAME", help="the array of images or real values in an npz or HDF5 file")
     add("--factors-key", metavar="NAME", help="the array of factors in an npz or HDF5 file")
+    add("--factor-columns", type=comma_list, default=(), metavar="COLUMNS", help="the factors in a table")
     add("--file-column", metavar="COLUMN", help="the column of file names")
     add("--only-listed", action="store_true", help="leave out image files that have no row")
     add("--cyclic", type=comma_list, default=(), metavar="NAMES", help="factors that wrap round, as hue does")
@@ -81,11 +82,11 @@ def _configure_import(parser: argparse.ArgumentParser) -> None:
 def _fetch(arguments: argparse.Namespace) -> None:
     """Download, convert or render a dataset now, ahead of a run."""
     dataset = _load(arguments)
-    print(f"{dataset.name} is ready: {_size(dataset)}.")
+    print(f"{dataset.name} is ready: {dataset.size_in_words}.")
 
 
 def _import(arguments: argparse.Namespace) -> None:
-    """Store your own images as a dataset, to be used by name."""
+    """Store your own images or real values as a dataset, to be used by name."""
     from dbench.datasets.user.importing import import_dataset
 
     options = ImageOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
@@ -94,7 +95,7 @@ def _import(arguments: argparse.Namespace) -> None:
         f"{name} (continuous)" if name in dataset.continuous_factors else name
         for name in dataset.factor_names
     ]
-    print(f"Imported {dataset.name}: {_size(dataset)}. Factors: {', '.join(factors) or 'none'}.")
+    print(f"Imported {dataset.name}: {dataset.size_in_words}. Factors: {', '.join(factors) or 'none'}.")
     print(f"Check it with `dbench data info {dataset.name}`, and use it as `--dataset {dataset.name}`.")
 
 
@@ -108,7 +109,7 @@ def _export(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.file} already exists. Choose another name, or give --replace.")
     dataset = _load(arguments)
     export_dataset(dataset, arguments.file)
-    print(f"Wrote {arguments.file}: {_size(dataset)}.")
+    print(f"Wrote {arguments.file}: {dataset.size_in_words}.")
 
 
 def _info(arguments: argparse.Namespace) -> None:
@@ -128,9 +129,13 @@ def _info(arguments: argparse.Namespace) -> None:
         findings = describe_import(name)
     if findings["present"]:
         dataset = _load(arguments)
-        sheet = arguments.contact_sheet or data_folder() / "contact-sheets" / f"{dataset.name}.png"
-        write_contact_sheet(dataset, sheet)
-        findings |= inspect_dataset(dataset) | {"contact_sheet": str(sheet)}
+        findings |= inspect_dataset(dataset)
+        if dataset.holds_images:
+            sheet = arguments.contact_sheet or data_folder() / "contact-sheets" / f"{dataset.name}.png"
+            write_contact_sheet(dataset, sheet)
+            findings["contact_sheet"] = str(sheet)
+        elif arguments.contact_sheet:
+            raise InputError(f"{dataset.name} holds real values, not images. Leave out --contact-sheet.")
     print(json.dumps(findings, indent=1) if arguments.json else format_findings(findings))
 
 
@@ -141,7 +146,3 @@ def _load(arguments: argparse.Namespace) -> "Dataset":
     return load_dataset(
         arguments.dataset, **dataset_settings(arguments.dataset, arguments.gin_file, arguments.bind)
     )
-
-
-def _size(dataset: "Dataset") -> str:
-    return f"{len(dataset):,} images of {' x '.join(map(str, dataset.image_shape))}"

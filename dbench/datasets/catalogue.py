@@ -161,7 +161,7 @@ def _open_user_dataset(name: str | Path) -> Dataset:
 
     if (dataset := open_user_dataset(name)) is None:
         raise _unknown(name)
-    return validated(dataset, dataset.name)
+    return validated(dataset, dataset.name, check_pixels=False)
 
 
 def _require_known(name: str | Path) -> None:

@@ -43,7 +43,8 @@ class DrawnPixels:
 class Dataset:
     """Images with their ground-truth factors. Row i of `factors` describes image i.
 
-    Data that is not images, N x D real values, is held as float32 `pixels` of N x 1 x D x 1.
+    Data that is not images, N x D real values, is held as float32 `pixels` of N x 1 x D x 1. A plugin may
+    give them as N x D.
     """
 
     pixels: Pixels
@@ -73,6 +74,12 @@ class Dataset:
     def holds_images(self) -> bool:
         """False for rows of real values, which have no black or white."""
         return np.dtype(getattr(self.pixels, "dtype", np.uint8)).kind != "f"
+
+    @property
+    def size_in_words(self) -> str:
+        if self.holds_images:
+            return f"{len(self):,} images of {' x '.join(map(str, self.image_shape))}"
+        return f"{len(self):,} rows of {self.image_shape[1]:,} real values"
 
     @property
     def training_rows(self) -> NDArray[np.intp]:

@@ -18,14 +18,18 @@ class _Fault(Exception):
     pass
 
 
-def validated(dataset: Any, name: str) -> Dataset:
-    """`dataset` under that name, with its lists turned into arrays and tuples, or an InputError."""
+def validated(dataset: Any, name: str, check_pixels: bool = True) -> Dataset:
+    """`dataset` under that name, with its lists turned into arrays and tuples, or an InputError.
+
+    Users' own files have their pixels checked as they are converted, and need no `check_pixels`.
+    """
     try:
         if not isinstance(dataset, Dataset):
             raise _Fault(f"its function must return a dbench.Dataset, not {type(dataset).__name__}.")
         if not isinstance(dataset.fingerprint, str):
             raise _Fault("its fingerprint must be text. Leave it out to have one computed.")
-        _check_pixels(dataset.pixels, name)
+        if check_pixels:
+            dataset = dataclasses.replace(dataset, pixels=_pixels(dataset.pixels, name))
         names = _names(dataset.factor_names, "factor_names")
         continuous = _names(dataset.continuous_factors, "continuous_factors", among=names)
         return dataclasses.replace(
@@ -42,7 +46,20 @@ def validated(dataset: Any, name: str) -> Dataset:
         raise InputError(f"The dataset {name} cannot be used: {fault}") from None
 
 
-def _check_pixels(pixels: Any, name: str) -> None:
+def _pixels(pixels: Any, name: str) -> Any:
+    shape = tuple(getattr(pixels, "shape", ()))
+    is_row_form = shape[1::2] == (1, 1) and np.dtype(getattr(pixels, "dtype", np.uint8)).kind == "f"
+    if len(shape) != 2 and not is_row_form:
+        _check_images(pixels, name)
+        return pixels
+    from dbench.inputs.real_values import ArrayInMemory, RealValues
+
+    values = np.asarray(pixels)[:, 0, :, 0] if is_row_form else np.asarray(pixels)
+    checked = RealValues(ArrayInMemory(f"The dataset {name}", values))
+    return np.concatenate(list(checked.slabs()))
+
+
+def _check_images(pixels: Any, name: str) -> None:
     if not hasattr(pixels, "shape"):
         raise _Fault(f"its pixels must be a uint8 array, not {type(pixels).__name__}. Use numpy.stack.")
     shape = tuple(pixels.shape)

@@ -58,7 +58,11 @@ def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Represe
                 raise ValueError(
                     f"decode() gave shape {tuple(decoded.shape)} for images of {tuple(images.shape)}"
                 )
-            parts["squared_errors"].append((decoded.clamp(0, 1) - images).square().mean((1, 2, 3)))
+            # Real values have no black or white, and their squares may pass the range of float32.
+            errors = (
+                decoded.clamp(0, 1) - images if dataset.holds_images else (decoded - images).cpu().double()
+            )
+            parts["squared_errors"].append(errors.square().mean((1, 2, 3)))
     arrays = {name: torch.cat(part).cpu().double().numpy() for name, part in parts.items() if part}
     for name, array in arrays.items():
         if not np.isfinite(array).all():

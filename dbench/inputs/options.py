@@ -47,6 +47,7 @@ class ImageOptions(_FromArguments):
     no_factors: bool = False
     images_key: str | None = None
     factors_key: str | None = None
+    factor_columns: tuple[str, ...] = ()
     file_column: str | None = None
     only_listed: bool = False
     cyclic: tuple[str, ...] = ()

@@ -35,6 +35,8 @@ class RawImages(Protocol):
 class ConvertedImages:
     """Checks the shape at once, and reads pixels only in `slabs`."""
 
+    dtype = np.dtype(np.uint8)
+
     def __init__(self, raw: RawImages, options: ImageOptions) -> None:
         if raw.dtype.kind not in "biuf":
             raise InputError(
@@ -43,7 +45,7 @@ class ConvertedImages:
         if len(raw.shape) not in (3, 4) or 0 in raw.shape:
             raise InputError(
                 f"{raw.source} has shape {raw.shape}. Save images as N x height x width, with an optional axis "
-                "of channels before the height or after the width."
+                "of channels before the height or after the width, and other data as N x D."
             )
         if options.pixel_range and not -math.inf < options.pixel_range[0] < options.pixel_range[1] < math.inf:
             raise InputError("--pixel-range needs the value of black and then the higher value of white.")

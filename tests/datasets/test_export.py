@@ -60,7 +60,7 @@ def test_version_1_opens_and_keeps_its_fingerprint(tmp_path):
 def test_a_later_version_asks_for_an_upgrade(tmp_path):
     export_dataset(ORIGINAL, tmp_path / "a.h5")
     with h5py.File(tmp_path / "a.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(InputError, match="Upgrade dbench"):
         load_dataset(tmp_path / "a.h5")
 

@@ -94,9 +94,9 @@ def test_doubtful_pixels_need_an_option(images, message, options):
     ("arrays", "message"),
     [
         ({"images": np.where(np.arange(12)[:, None, None] == 7, np.nan, MASKS)}, "index 7 has NaN"),
-        ({"images": IMAGES.reshape(12, -1)}, r"shape \(12, 180\)"),
+        ({"images": IMAGES.ravel()}, r"shape \(2160,\)"),
         ({"images": np.array([None])}, "never unpickles"),
-        ({"factors": FACTORS[1:]}, "12 images, but .* 11 rows"),
+        ({"factors": FACTORS[1:]}, "12 rows of data, but .* 11 rows"),
         ({"attributes": FACTORS}, "--factors-key"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The HDF5 format of exported and imported datasets. Every later release must open version 1."""
+"""The HDF5 format of exported and imported datasets. Every later release must open these versions."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from dbench.files import replacing
 from dbench.hashing import digest
 
 FORMAT = "dbench-dataset"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
 
 _SLAB_BYTES = 2**23
 
@@ -45,7 +45,7 @@ def export_dataset(dataset: Dataset, path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
 
 
-def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Iterator[NDArray[np.uint8]]:
+def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Iterator[NDArray[Any]]:
     """The images of `rows`, or all of them, a few megabytes at a time."""
     rows = np.arange(len(dataset)) if rows is None else rows
     step = max(1, _SLAB_BYTES // math.prod(dataset.image_shape))
@@ -57,7 +57,7 @@ def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Itera
             mapping.madvise(mmap.MADV_DONTNEED)  # or every page read would count as this process's memory
 
 
-def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[np.uint8]], compress: bool) -> str:
+def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], compress: bool) -> str:
     """Write `dataset` with `slabs` as its images, and return the fingerprint of that content."""
     import h5py
 
@@ -76,12 +76,15 @@ def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[np.uint8
         for name, rows in sorted(dataset.splits.items()):
             file[f"splits/{name}"] = rows.astype("<i8")
             content.update(rows.astype("<i8").tobytes())
-        layout: dict[str, Any] = {"chunks": (1, *shape[1:]), "compression": "gzip"} if compress else {}
-        images = file.create_dataset("images", shape, np.uint8, **layout)
+        if dataset.holds_images:
+            layout: dict[str, Any] = {"chunks": (1, *shape[1:]), "compression": "gzip"} if compress else {}
+            images = file.create_dataset("images", shape, np.uint8, **layout)
+        else:
+            images = file.create_dataset("data", shape[::2], "<f4")
         done = 0
-        with tqdm(total=shape[0], desc="Writing", unit=" images", delay=1) as progress:
+        with tqdm(total=shape[0], desc="Writing", unit=" rows", delay=1) as progress:
             for slab in map(np.ascontiguousarray, slabs):
-                images[done : done + len(slab)] = slab
+                images[done : done + len(slab)] = slab.reshape(-1, *images.shape[1:])
                 content.update(slab.reshape(-1).data)
                 done += len(slab)
                 progress.update(len(slab))
@@ -91,7 +94,8 @@ def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[np.uint8
             )
         split_sizes = {name: len(rows) for name, rows in dataset.splits.items()}
         fingerprint = digest([content.hexdigest(), shape, dataset.factor_names, kinds, split_sizes])
-        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, fingerprint=fingerprint)
+        version = 1 if dataset.holds_images else FORMAT_VERSION
+        file.attrs.update(format=FORMAT, format_version=version, fingerprint=fingerprint)
     return fingerprint
 
 
@@ -99,7 +103,7 @@ def has_own_format(file: Any) -> bool:
     """Whether an open HDF5 file was written by `write_dataset`."""
     if str(file.attrs.get("format")) != FORMAT:
         return False
-    if (version := str(file.attrs.get("format_version"))) != str(FORMAT_VERSION):
+    if (version := str(file.attrs.get("format_version"))) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InputError(f"{file.filename} has format version {version}, which is too new. Upgrade dbench.")
     return True
 
@@ -125,9 +129,11 @@ def open_stored(path: Path, name: str) -> UserDataset:
     """An uncompressed file, memory-mapped. No HDF5 handle stays open, so processes can share it."""
     try:
         with open_hdf5(path) as file:
-            if not has_own_format(file) or (offset := file["images"].id.get_offset()) is None:
+            stored = has_own_format(file) and file["images" if "images" in file else "data"]
+            if not stored or (offset := stored.id.get_offset()) is None:
                 raise ValueError("dbench data import did not write it")
-            pixels = np.memmap(path, np.uint8, "r", offset, file["images"].shape)
+            shape = stored.shape if stored.ndim == 4 else (len(stored), 1, stored.shape[1], 1)
+            pixels = np.memmap(path, stored.dtype, "r", offset, shape)
             return UserDataset(
                 pixels, name=name, fingerprint=file.attrs["fingerprint"], **read_description(file)
             )

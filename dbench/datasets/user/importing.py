@@ -1,4 +1,4 @@
-"""Users' own images as datasets: imported under a name, or converted on first use of their path."""
+"""Users' own data as datasets: imported under a name, or converted on first use of their path."""
 
 import hashlib
 import logging
@@ -69,11 +69,14 @@ def describe_import(name: str) -> dict[str, Any]:
     path = _import_path(name)
     dataset = open_stored(path, name)
     factors = ", ".join(dataset.factor_names)
+    kind, size = "data", dataset.size_in_words
+    if dataset.holds_images:
+        kind, size = "images", f"{len(dataset):,} images, {'x'.join(map(str, dataset.image_shape))}"
     return {
         "name": name,
-        "summary": f"Your own images, with {f'the factors {factors}' if factors else 'no factors'}.",
+        "summary": f"Your own {kind}, with {f'the factors {factors}' if factors else 'no factors'}.",
         "licence": "",
-        "size": f"{len(dataset):,} images, {'x'.join(map(str, dataset.image_shape))}",
+        "size": size,
         "present": True,
         "bytes": path.stat().st_size,
         "obtained": "imported",
@@ -110,7 +113,7 @@ def _convert(
     from dbench.datasets.user.sources import read_source  # Listing names needs none of the readers.
 
     dataset, images = read_source(source, name, options, table_options)
-    require_space(target.parent, math.prod(images.shape))
+    require_space(target.parent, math.prod(images.shape) * images.dtype.itemsize)
     return write_dataset(target, dataset, images.slabs(), compress=False)
 
 

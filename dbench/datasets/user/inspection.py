@@ -30,9 +30,11 @@ def inspect_dataset(dataset: Dataset) -> dict[str, Any]:
     return {
         "name": dataset.name,
         "fingerprint": dataset.fingerprint,
+        "holds_images": dataset.holds_images,
         "images": len(dataset),
         "image_shape": [int(size) for size in dataset.image_shape],
         **_inspect_pixels(dataset),
+        **({} if dataset.holds_images else {"column_sd_range": _column_sd_range(dataset)}),
         "splits": {name: len(rows) for name, rows in dataset.splits.items()},
         "factors": factors,
         "combinations": len(np.unique(dataset.factors, axis=0)) if is_grid else None,
@@ -77,10 +79,10 @@ def _sample(count: int, limit: int) -> NDArray[np.intp]:
 def _inspect_pixels(dataset: Dataset) -> dict[str, Any]:
     image_bytes = math.prod(dataset.image_shape)
     rows = _sample(len(dataset), min(_MAX_IMAGES, max(1, _MAX_PIXEL_BYTES // image_bytes)))
-    low, high, total, digests = 255, 0, 0, bytearray()
+    low, high, total, digests = math.inf, -math.inf, 0.0, bytearray()
     for slab in image_slabs(dataset, rows):
-        low, high = min(low, int(slab.min())), max(high, int(slab.max()))
-        total += int(slab.sum(dtype=np.uint64))
+        low, high = min(low, slab.min().item()), max(high, slab.max().item())
+        total += float(slab.sum(dtype=np.float64))
         digests += b"".join(hashlib.sha256(image.tobytes()).digest()[:16] for image in slab)
     _, first, groups = np.unique(np.frombuffer(digests, "V16"), return_index=True, return_inverse=True)
     originals = rows[first[groups]]
@@ -97,6 +99,12 @@ def _inspect_pixels(dataset: Dataset) -> dict[str, Any]:
         ),
         "duplicates_across_splits": int((is_training[copies] != is_training[originals]).sum()),
     }
+
+
+def _column_sd_range(dataset: Dataset) -> list[float]:
+    rows = _sample(len(dataset), 2**24 // dataset.image_shape[1])
+    spreads = dataset.images(rows).std(axis=0, dtype=np.float64)
+    return [float(spreads.min()), float(spreads.max())]
 
 
 def _describe_factor(dataset: Dataset, column: int) -> dict[str, Any]:

@@ -40,13 +40,17 @@ def _contents(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     def sampled(examined: int) -> str:
         return f" (in a random sample of {examined:,})" if examined < count else ""
 
-    yield (
-        "Images",
-        f"{count:,} of {' x '.join(map(str, findings['image_shape']))} (height x width x channels)",
-    )
     (low, high), among = findings["pixel_range"], sampled(findings["images_examined"])
-    yield "Pixel range", f"{low} to {high}, mean {findings['pixel_mean']:.1f}{among}"
-    yield "Duplicate images", _duplicates(findings) + among
+    if findings["holds_images"]:
+        shape = " x ".join(map(str, findings["image_shape"]))
+        yield "Images", f"{count:,} of {shape} (height x width x channels)"
+        yield "Pixel range", f"{low} to {high}, mean {findings['pixel_mean']:.1f}{among}"
+        yield "Duplicate images", _duplicates(findings, "image") + among
+    else:
+        yield "Rows", f"{count:,} of {findings['image_shape'][1]:,} real values"
+        yield "Range", f"{low:.4g} to {high:.4g}, mean {findings['pixel_mean']:.4g}{among}"
+        yield "Sd of a column", "{:.3g} to {:.3g}".format(*findings["column_sd_range"])
+        yield "Duplicate rows", _duplicates(findings, "row") + among
     yield "Splits", ", ".join(f"{name} {size:,}" for name, size in findings["splits"].items()) or "none"
     if findings["factors"]:
         if findings["grid_size"]:
@@ -63,14 +67,15 @@ def _contents(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     else:
         yield "Factors", "none, so only label-free metrics apply"
     yield "Fingerprint", findings["fingerprint"][:16]
-    yield "Contact sheet", findings["contact_sheet"]
+    if "contact_sheet" in findings:
+        yield "Contact sheet", findings["contact_sheet"]
 
 
-def _duplicates(findings: Mapping[str, Any]) -> str:
+def _duplicates(findings: Mapping[str, Any], noun: str) -> str:
     if not findings["duplicate_images"]:
         return "none"
     original, copy = findings["duplicate_example"]
-    text = f"{findings['duplicate_images']:,} (image {copy} repeats image {original})"
+    text = f"{findings['duplicate_images']:,} ({noun} {copy} repeats {noun} {original})"
     if count := findings["duplicates_with_other_factors"]:
         text += f"; {count:,} with other factor values"
     if count := findings["duplicates_across_splits"]:
