@@ -1,0 +1,13 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Work in a copy of what a user of the release had on disk."""
+    folder = shutil.copytree(Path(__file__).parent / "stored", tmp_path / "stored")
+    monkeypatch.setenv("DBENCH_DATA", str(folder / "data"))
+    monkeypatch.chdir(folder)
+    return folder
