@@ -15,7 +15,7 @@ from dbench.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from dbench.reporting.comparison import Comparison
-    from dbench.reporting.tables import Table
+    from dbench.reporting.tables import ScoreTable
 
 log = logging.getLogger(__name__)
 
@@ -36,17 +36,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.reporting import locations, terminal, views
-    from dbench.reporting.collection import collect
+    from dbench.reporting import terminal, views
+    from dbench.reporting.collection import RESULTS, collect, committed_records, local_results
     from dbench.reporting.comparison import find_comparisons
 
     sides = (arguments.a, arguments.b)
     folders = [side for side in sides if any("result.json" in names for _, _, names in os.walk(side))]
     roots = [*folders, *arguments.results]
     if len(folders) < len(sides) and not arguments.results:
-        committed = locations.committed_records()
+        committed = committed_records()
         roots += [committed] if committed else []
-        roots += [locations.local_results()] if locations.RESULTS.is_dir() or not committed else []
+        roots += [local_results()] if RESULTS.is_dir() or not committed else []
     collection = collect(roots)
     for problem in collection.problems:
         log.warning("%s", problem.describe(full_paths=True))
@@ -61,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         blocks = (
             terminal.format_titled(
-                one.grid(arguments.all_scores), [one.table.title, *views.cautions(one.table)]
+                one.view(arguments.all_scores), [one.table.title, *views.cautions(one.table)]
             )
             for one in comparisons
         )
@@ -69,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return 1 if any(problem.fault for problem in collection.problems) else 0
 
 
-def _only(tables: list["Table"], kind: str, name: str | None) -> list["Table"]:
+def _only(tables: list["ScoreTable"], kind: str, name: str | None) -> list["ScoreTable"]:
     if name is None:
         return tables
     wanted = name.lower().replace("_", "-")

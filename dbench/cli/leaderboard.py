@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.reporting import outputs, terminal
     from dbench.reporting.collection import collect
-    from dbench.reporting.pages import lay_out
+    from dbench.reporting.formats import lay_out
 
     formats = _formats(arguments.format, outputs.FORMATS)
     if arguments.check and not outputs.TEXT_FORMATS.keys() & formats:
@@ -56,8 +56,8 @@ def execute(arguments: argparse.Namespace) -> int:
         if formats:
             outputs.write_leaderboard(board, out, formats)
         print(terminal.format_tables(collection.tables, arguments.selection))
-        for grid in board.overview:
-            print(f"\n\n{terminal.format_titled(grid)}")
+        for view in board.overview:
+            print(f"\n\n{terminal.format_titled(view)}")
         if formats:
             print(f"\nWritten to {out}: {', '.join(formats)}.")
     for problem in collection.problems:
@@ -74,7 +74,7 @@ def _formats(names: str | None, known: tuple[str, ...]) -> list[str]:
 
 def _folders(named: list[Path]) -> tuple[list[Path], Path]:
     """What to read, and where to write unless told otherwise."""
-    from dbench.reporting.locations import committed_records, local_results
+    from dbench.reporting.collection import committed_records, local_results
 
     if not named and (records := committed_records()):
         return [records], records.parent

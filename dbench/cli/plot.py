@@ -34,12 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.figures.common.plotting import Request, plot
+    from dbench.figures.common.plotting import PlotRequest, plot
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:
         load_plugin(plugin)
-    request = Request(
+    request = PlotRequest(
         arguments.out, arguments.figures, arguments.select, arguments.by, arguments.format, arguments.dataset
     )
     for path in plot(arguments.results, request):

@@ -29,11 +29,13 @@ def execute(arguments: argparse.Namespace) -> int:
     for plugin in arguments.plugin:
         load_plugin(plugin)
     rows, problems = inspect_records(arguments.results)
-    rescored = [run for row in rows for run in row.succeeded if arguments.rescore]
-    retrained = [run for row in rows for run in row.runs if run[1]["seed"] == arguments.retrain]
+    rescored = [(row.folder_of(one), one) for row in rows for one in row.ok if arguments.rescore]
+    retrained = [
+        (row.folder_of(one), one) for row in rows for one in row.records if one["seed"] == arguments.retrain
+    ]
     if arguments.retrain is not None and len(retrained) < len(rows) and not problems:
         raise InputError(f"Not every row has a seed {arguments.retrain}. Choose another, or fewer rows.")
-    print(f"Records that are sound: {sum(len(row.runs) for row in rows)}.")
+    print(f"Records that are sound: {sum(len(row.records) for row in rows)}.")
     for problem in problems:
         print(printable(f"MISMATCH {problem}"))
     for verb, runs, retrain in (("Rescored", rescored, False), ("Retrained", retrained, True)):

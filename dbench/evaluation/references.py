@@ -13,7 +13,7 @@ from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.hashing import digest
 from dbench.metrics.scoring import reference_scores
 from dbench.registry import METRICS
-from dbench.results.row import RowRuns
+from dbench.results.row import Row
 
 _SEED = 0
 
@@ -24,7 +24,7 @@ class References:
     def __init__(self) -> None:
         self._known: dict[str, dict[str, dict[str, float]]] = {}
 
-    def of(self, row: RowRuns, dataset: Dataset) -> dict[str, Any]:
+    def of(self, row: Row, dataset: Dataset) -> dict[str, Any]:
         """The "references" section of row.json, for the metrics that the row's records hold."""
         section: dict[str, Any] = {"metrics": {}, "exact": {}, "random": {}}
         if not dataset.factor_names:
@@ -42,10 +42,11 @@ class References:
         return section
 
 
-def current_metrics(row: RowRuns) -> dict[str, dict[str, Any]]:
+def current_metrics(row: Row) -> dict[str, dict[str, Any]]:
     """name -> version and settings. Refuses scores from other code than today's, or from mixed settings."""
     headings: dict[str, dict[str, Any]] = {}
-    for folder, record in row.succeeded:
+    for record in row.ok:
+        folder = row.folder_of(record)
         for name, stored in record["metrics"].items():
             if name not in METRICS:
                 raise InputError(f"{folder.record} holds the metric {name!r}. Load it with --plugin FILE.")

@@ -10,7 +10,7 @@ from dbench.evaluation.references import References
 from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.evaluation.udr import row_udr
 from dbench.plugins import blaming_plugin
-from dbench.results.row import ROW_NAME, RowRuns, group_rows, update_row
+from dbench.results.row import ROW_NAME, Row, group_rows, update_row
 from dbench.results.store import RECORD_NAME, RunFolder
 
 
@@ -42,10 +42,10 @@ def store_row_scores(folders: Sequence[RunFolder], udr: bool, references: bool, 
     return "\n\n".join(reports)
 
 
-def _report(row: RowRuns, sections: dict[str, Any]) -> str:
+def _report(row: Row, sections: dict[str, Any]) -> str:
     blocks = [f"Wrote {row.folders[0] / ROW_NAME}"]
     if udr := sections.get("udr"):
-        seeds = [[record["seed"], udr[record["id"]]] for _, record in row.succeeded]
+        seeds = [[record["seed"], udr[record["id"]]] for record in row.ok]
         blocks.append(tabulate(seeds, ["seed", "UDR"], floatfmt=".3f"))
     if (references := sections.get("references")) and references["exact"]:
         scores = [

@@ -14,7 +14,7 @@ from dbench.evaluation.trained import load_weights
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.representation import Representation
 from dbench.models.contract import Model
-from dbench.results.row import RowRuns
+from dbench.results.row import Row
 from dbench.training.batches import read_images
 
 _IMAGES = 2000
@@ -22,9 +22,9 @@ _MIN_KL = 0.01
 _LASSO_ALPHA = 0.1
 
 
-def row_udr(row: RowRuns, dataset: Dataset) -> dict[str, float]:
+def row_udr(row: Row, dataset: Dataset) -> dict[str, float]:
     """Run id -> UDR, for the seeds that did not fail. No label is read."""
-    if len(row.succeeded) < 2:
+    if len(row.ok) < 2:
         logging.getLogger(__name__).warning(
             "%s has no UDR, which compares seeds: it needs two that succeeded.", row.folders[0].name
         )
@@ -32,10 +32,12 @@ def row_udr(row: RowRuns, dataset: Dataset) -> dict[str, float]:
     rows = scored_rows(dataset, _IMAGES)
     with torch.random.fork_rng(devices=[]):
         codes = [
-            informative_codes(load_weights(RunSpec.from_record(record), folder, dataset)[0], dataset, rows)
-            for folder, record in row.succeeded
+            informative_codes(
+                load_weights(RunSpec.from_record(record), row.folder_of(record), dataset)[0], dataset, rows
+            )
+            for record in row.ok
         ]
-    return {record["id"]: score for (_, record), score in zip(row.succeeded, udr(codes), strict=True)}
+    return {record["id"]: score for record, score in zip(row.ok, udr(codes), strict=True)}
 
 
 @torch.no_grad()

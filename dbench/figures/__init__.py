@@ -3,7 +3,7 @@
 Every file here is one figure, named as the file. It has one of
 
     draw(run: TrainedRun) -> Figure, and perhaps animate(run) -> GIF frames
-    compare(table: Table) -> {end of the file name: (title, Figure)}, across the rows of a table
+    compare(table: ScoreTable) -> {end of the file name: (title, Figure)}, across the rows of a table
 
 which raise `NotApplicable` with the reason when there is nothing to show.
 """

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
+from dbench.figures.common.drawing import latent_name, user_text
 from dbench.figures.common.images import mosaic_figure
-from dbench.figures.common.labels import latent_name, user_text
 from dbench.figures.common.run import TrainedRun
 from dbench.metrics.contract import NotApplicable
 

@@ -6,10 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
+from dbench.figures.common.drawing import colourings, latent_name, scatter_codes
 from dbench.figures.common.images import show_mosaic
-from dbench.figures.common.labels import latent_name
 from dbench.figures.common.run import Encoded, TrainedRun
-from dbench.figures.common.scatter import colourings, scatter_codes
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 

@@ -8,17 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dbench.figures.common.labels import user_text
-from dbench.figures.common.panels import panels, use_log_scale_if_wide
-from dbench.figures.common.style import line_style
+from dbench.figures.common.drawing import line_style, panels, use_log_scale_if_wide, user_text
 from dbench.metrics.contract import NotApplicable
-from dbench.reporting.labels import differing_keys, labelled
-from dbench.reporting.rows import Row
-from dbench.reporting.tables import Table
-from dbench.reporting.text import file_name_part
+from dbench.reporting.tables import ScoreTable
+from dbench.reporting.text import differing_keys, file_name_part, labelled
+from dbench.results.row import Row
 
 
-def compare(table: Table) -> dict[str, tuple[str, Figure]]:
+def compare(table: ScoreTable) -> dict[str, tuple[str, Figure]]:
     """One figure for each model and setting."""
     models = defaultdict(list)
     for row in table.rows:
@@ -45,7 +42,7 @@ def _lines(rows: Sequence[Row], setting: str) -> list[list[Row]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _draw(table: Table, setting: str, lines: list[list[Row]]) -> Figure:
+def _draw(table: ScoreTable, setting: str, lines: list[list[Row]]) -> Figure:
     rows = [row for line in lines for row in line]
     columns = [one for one in table.columns if any(one.score in row.values for row in rows)]
     columns = [one for one in columns if one.headline] or columns

@@ -8,10 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dbench.errors import InputError
-from dbench.figures.common.labels import user_text
-from dbench.figures.common.panels import panels, use_log_scale_if_wide
+from dbench.figures.common.drawing import line_style, panels, use_log_scale_if_wide, user_text
 from dbench.figures.common.run import TrainedRun
-from dbench.figures.common.style import line_style
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 

@@ -13,10 +13,9 @@ from PIL import Image, ImageDraw
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
+from dbench.figures.common.drawing import latent_name, number, writing
 from dbench.figures.common.images import mosaic, mosaic_figure
-from dbench.figures.common.labels import latent_name, number
 from dbench.figures.common.run import Encoded, TrainedRun
-from dbench.figures.common.saving import writing
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.contract import NotApplicable
 from dbench.models.contract import Model

@@ -1,1 +1,1 @@
-"""Statistics, tables and figures. Leaderboards are built without torch."""
+"""Records to leaderboards, without torch: collection -> tables -> views -> formats -> outputs."""

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from PIL import Image
 
-from dbench.reporting.references import REFERENCE_LABELS, reference_scores
-from dbench.reporting.tables import Column, Table
+from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
 from dbench.reporting.text import printable, shortened
 
 _MOST_ACROSS = 4
@@ -27,7 +26,7 @@ _REFERENCE_LINES: dict[str, tuple[str, Literal["--", ":"]]] = {
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
-def boxplot_png(table: Table) -> bytes:
+def boxplot_png(table: ScoreTable) -> bytes:
     """A palette PNG, a third of the size, as these files are committed."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -41,7 +40,7 @@ def boxplot_png(table: Table) -> bytes:
     return stream.getvalue()
 
 
-def boxplot_figure(table: Table) -> Figure:
+def boxplot_figure(table: ScoreTable) -> Figure:
     columns = table.headline_columns[:_MOST_PANELS]
     down = math.ceil(len(columns) / _MOST_ACROSS)
     across = math.ceil(len(columns) / down)
@@ -75,7 +74,7 @@ def boxplot_figure(table: Table) -> Figure:
     return figure
 
 
-def _draw_panel(axes: Axes, table: Table, column: Column, references: dict[str, float]) -> None:
+def _draw_panel(axes: Axes, table: ScoreTable, column: ScoreColumn, references: dict[str, float]) -> None:
     for position, row in enumerate(table.rows):
         values = row.values.get(column.score, [])
         if len(values) > 1:

@@ -5,21 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from dbench.errors import InputError
-from dbench.reporting.grouping import build_tables
-from dbench.reporting.rows import Extras
-from dbench.reporting.tables import Table, compatible, scoring_of
+from dbench.reporting.tables import ScoreTable, build_tables, compatible, scoring_of
 from dbench.reporting.text import printable, shortened
 from dbench.results.record import Record, UnreadableRecord, read_record
-from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, read_row
-from dbench.results.store import find_runs
+from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
+from dbench.results.store import RunFolder, find_runs
 
 _MAX_PICTURE_BYTES = 4 * 2**20
 _MAX_PICTURE_SIDE = 4096
+RESULTS = Path("results")
 
 
 @dataclass(frozen=True, order=True)
@@ -44,7 +42,7 @@ class Problem:
 
 @dataclass
 class Collection:
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ScoreTable] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -68,8 +66,10 @@ def collect(roots: Iterable[str | Path]) -> Collection:
     tables = build_tables(records)
     for row in (row for table in tables for row in table.rows):
         places = [place for record in row.records for place, _ in copies[record["id"]]]
-        runs = {record["id"] for record in row.ok}
-        row.extras = _read_extras(places, row.configuration_id, runs, problems)
+        _read_extras(row, places, problems)
+        for record in row.records:
+            run_folders = [RunFolder(place.path.parent) for place, _ in copies[record["id"]]]
+            row.run_folders[record["id"]] = max(run_folders, key=lambda folder: folder.weights.exists())
     for table in (table for table in tables if table.differences):
         folders = {
             place.sibling_of_seed("") for row in table.rows for place, _ in copies[row.records[0]["id"]]
@@ -110,35 +110,30 @@ def _is_part_of(record: Record, whole: Record) -> bool:
     )
 
 
-def _read_extras(
-    seeds: Sequence[Place], configuration_id: str, runs: set[str], problems: list[Problem]
-) -> Extras:
+def _read_extras(row: Row, seeds: Sequence[Place], problems: list[Problem]) -> None:
     """Where a row lies in several folders, the first to hold each thing gives it."""
-    stored: dict[str, Any] = {}
-    traversal = None
     for seed in {place.path.parent.parent: place for place in seeds}.values():
         place = seed.sibling_of_seed(ROW_NAME)
         try:
-            found = read_row(place.path.parent) or {"configuration_id": configuration_id}
+            found = read_row(place.path.parent) or {"configuration_id": row.configuration_id}
         except InputError:
             problems.append(Problem([place], "ignored, as it is corrupt or from a newer dbench"))
             continue
-        if found["configuration_id"] != configuration_id:
+        if found["configuration_id"] != row.configuration_id:
             problems.append(Problem([place], "ignored, as it describes another row", fault=False))
             continue
-        if found.get("udr") and found["udr"].keys() != runs:
+        if found.get("udr") and found["udr"].keys() != {record["id"] for record in row.ok}:
             problems.append(
                 Problem([place], "its UDR is not shown, as it was computed for other seeds", False)
             )
             del found["udr"]
-        stored = found | stored
+        row.stored = {**found, **row.stored}
         picture = seed.sibling_of_seed(TRAVERSAL_NAME)
-        if traversal is None and picture.path.exists():
+        if row.traversal is None and picture.path.exists():
             if _is_small_png(picture.path):
-                traversal = picture.path
+                row.traversal = picture.path
             else:
                 problems.append(Problem([picture], "not shown, as it is not a small PNG file"))
-    return Extras(stored, traversal)
 
 
 def _is_small_png(path: Path) -> bool:
@@ -151,3 +146,18 @@ def _is_small_png(path: Path) -> bool:
             return max(image.size) <= _MAX_PICTURE_SIDE
     except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
         return False
+
+
+def committed_records() -> Path | None:
+    """leaderboards/records of the checkout that holds the working directory."""
+    here = Path.cwd()
+    for depth, folder in enumerate([here, *here.parents]):
+        if (folder / "leaderboards" / "records").is_dir():
+            return Path(*[".."] * depth, "leaderboards", "records")
+    return None
+
+
+def local_results() -> Path:
+    if not RESULTS.is_dir():
+        raise InputError("There is no results folder here. Name one, or make one with `dbench run`.")
+    return RESULTS

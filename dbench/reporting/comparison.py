@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
 from dbench.errors import InputError, suggest
-from dbench.reporting.grid import Cell, Grid
-from dbench.reporting.rows import Row
-from dbench.reporting.statistics import summarise
-from dbench.reporting.tables import Column, Table
+from dbench.reporting.tables import ScoreColumn, ScoreTable
 from dbench.reporting.text import format_number, format_summary
+from dbench.reporting.views import Cell, TableView
+from dbench.results.row import Row, summarise
 
 RESAMPLES = 10_000
 _FEW_SEEDS = 10
@@ -33,13 +33,15 @@ def difference_of(a: Sequence[float], b: Sequence[float], higher_is_better: bool
     """
     interval = None
     if min(len(a), len(b)) > 1:
-        generator = np.random.default_rng(0)
         # Drawn in an order of their own, so that swapping the sides only mirrors the interval.
-        sides = sorted([(sorted(a), 1), (sorted(b), -1)])
-        drawn = sum(
-            sign * generator.choice(values, (RESAMPLES, len(values))).mean(axis=1) for values, sign in sides
-        )
-        low, high = np.quantile(drawn, [0.025, 0.975])
+        sides, sign = sorted([sorted(a), sorted(b)]), 1 if sorted(a) <= sorted(b) else -1
+        low, high = stats.bootstrap(
+            sides,
+            lambda first, second, axis: sign * (first.mean(axis) - second.mean(axis)),
+            n_resamples=RESAMPLES,
+            method="percentile",
+            random_state=np.random.default_rng(0),
+        ).confidence_interval
         interval = (float(low), float(high))
     above = float((1 + np.sign(np.subtract.outer(a, b)).mean()) / 2)
     probability = None if higher_is_better is None else above if higher_is_better else 1 - above
@@ -48,11 +50,11 @@ def difference_of(a: Sequence[float], b: Sequence[float], higher_is_better: bool
 
 @dataclass(frozen=True)
 class Comparison:
-    table: Table
+    table: ScoreTable
     a: Row
     b: Row
 
-    def differences(self, every_score: bool = False) -> dict[Column, Difference]:
+    def differences(self, every_score: bool = False) -> dict[ScoreColumn, Difference]:
         columns = self.table.columns if every_score else self.table.headline_columns
         return {
             one: difference_of(self.a.values[one.score], self.b.values[one.score], one.higher_is_better)
@@ -60,7 +62,7 @@ class Comparison:
             if one.score in self.a.values and one.score in self.b.values
         }
 
-    def grid(self, every_score: bool = False) -> Grid:
+    def view(self, every_score: bool = False) -> TableView:
         lines = []
         for column, found in self.differences(every_score).items():
             sides = [
@@ -88,13 +90,13 @@ class Comparison:
         if self.a.failed or self.b.failed:
             notes.append("Failed seeds are in none of these numbers.")
         title = f"A is {self.a.label} (n = {self.a.count}), B is {self.b.label} (n = {self.b.count})"
-        return Grid(
+        return TableView(
             title, ["score", "mean A", "mean B", "A - B", "95% interval", "P(A beats B)"], lines, notes=notes
         )
 
 
 def find_comparisons(
-    tables: Sequence[Table], a: str, b: str, folder_rows: dict[str, set[str]]
+    tables: Sequence[ScoreTable], a: str, b: str, folder_rows: dict[str, set[str]]
 ) -> list[Comparison]:
     """One for each table that holds both. `folder_rows` gives the configuration ids in a side that is a folder."""
     sides = [[_matching(table, side, folder_rows) for table in tables] for side in (a, b)]
@@ -128,7 +130,7 @@ def find_comparisons(
     return scored
 
 
-def _matching(table: Table, side: str, folder_rows: dict[str, set[str]]) -> list[Row]:
+def _matching(table: ScoreTable, side: str, folder_rows: dict[str, set[str]]) -> list[Row]:
     if side in folder_rows:
         return [row for row in table.rows if row.configuration_id in folder_rows[side]]
 

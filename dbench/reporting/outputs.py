@@ -9,11 +9,15 @@ from pathlib import Path
 
 from dbench.errors import InputError
 from dbench.files import replacing
-from dbench.reporting.exports import csv_files, json_files
-from dbench.reporting.latex import latex_files
-from dbench.reporting.markdown import markdown_files
-from dbench.reporting.pages import FOLDER, Leaderboard
-from dbench.reporting.site import site_files
+from dbench.reporting.formats import (
+    FOLDER,
+    Leaderboard,
+    csv_files,
+    json_files,
+    latex_files,
+    markdown_files,
+    site_files,
+)
 from dbench.results.store import require_writable
 
 LISTING = "generated.txt"
@@ -85,8 +89,8 @@ def _figures(board: Leaderboard) -> Iterator[tuple[str, bytes]]:
         if page.figure:
             yield f"{FOLDER}/{page.figure}", boxplot_png(page.table)
         for row, details in zip(page.table.rows, page.rows, strict=True):
-            if row.extras.traversal:
-                yield f"{FOLDER}/{details.traversal}", row.extras.traversal.read_bytes()
+            if row.traversal:
+                yield f"{FOLDER}/{details.traversal}", row.traversal.read_bytes()
 
 
 def _of_formats(names: Iterable[str], formats: Iterable[str]) -> set[str]:

@@ -5,22 +5,21 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from scipy.stats import rankdata
+
 from dbench.hashing import digest
-from dbench.reporting.grid import Cell, Grid
-from dbench.reporting.labels import code_facts, distinct_labels, labelled
-from dbench.reporting.rows import Row
-from dbench.reporting.selection import PAPER_SCORES
-from dbench.reporting.statistics import ranks
-from dbench.reporting.tables import Table, compatible
-from dbench.reporting.text import format_mean
-from dbench.reporting.views import SMOKE_WARNING
+from dbench.reporting.published import DATASET_PAIRS, PAPER_SCORES
+from dbench.reporting.tables import ScoreTable, compatible
+from dbench.reporting.text import distinct_labels, format_mean, labelled
+from dbench.reporting.views import SMOKE_WARNING, Cell, TableView
+from dbench.results.row import Row, code_facts
 
 # A model across datasets: its label and its code.
 Entrant = tuple[str, int, str]
 
 
-def overview_grids(tables: Sequence[Table]) -> list[Grid]:
-    families: dict[tuple[str, str, str], dict[str, Table]] = defaultdict(dict)
+def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
+    families: dict[tuple[str, str, str], dict[str, ScoreTable]] = defaultdict(dict)
     for table in tables:
         if not table.sample["dataset"]["overrides"]:
             key = (
@@ -30,7 +29,7 @@ def overview_grids(tables: Sequence[Table]) -> list[Grid]:
             )
             # Tables come largest first, so a stray incomparable record displaces nothing.
             families[key].setdefault(table.dataset, table)
-    grids = []
+    views = []
     for (title, *_), family in sorted(families.items()):
         warning = [SMOKE_WARNING] if any(table.smoke for table in family.values()) else []
         warning += [
@@ -38,15 +37,14 @@ def overview_grids(tables: Sequence[Table]) -> list[Grid]:
             for table in family.values()
             if table.differences
         ]
-        grids += [_mean_ranks(title, group, warning) for group in _linked(family.values()) if len(group) > 1]
-        if {"xy", "xycs"} <= family.keys() and (
-            grid := _change(title, family["xy"], family["xycs"], warning)
-        ):
-            grids.append(grid)
-    return grids
+        views += [_mean_ranks(title, group, warning) for group in _linked(family.values()) if len(group) > 1]
+        for a, b, added in DATASET_PAIRS:
+            if {a, b} <= family.keys() and (view := _change(title, family[a], family[b], added, warning)):
+                views.append(view)
+    return views
 
 
-def _entrants(table: Table) -> dict[Entrant, Row]:
+def _entrants(table: ScoreTable) -> dict[Entrant, Row]:
     """A row's label may say more than its overrides, to suit its own table. That is dropped where it can be."""
     keys = [
         (labelled(row.model["name"], row.remarks), row.model["version"], row.model["source_digest"] or "")
@@ -59,9 +57,9 @@ def _entrants(table: Table) -> dict[Entrant, Row]:
     }
 
 
-def _linked(tables: Iterable[Table]) -> list[list[Table]]:
+def _linked(tables: Iterable[ScoreTable]) -> list[list[ScoreTable]]:
     """Groups of tables joined by shared models. No overall rank spans datasets with none in common."""
-    groups: list[list[Table]] = []
+    groups: list[list[ScoreTable]] = []
     for table in tables:
         own = _entrants(table).keys()
         joined = [group for group in groups if any(own & _entrants(one).keys() for one in group)]
@@ -72,7 +70,7 @@ def _linked(tables: Iterable[Table]) -> list[list[Table]]:
     return sorted(groups, key=lambda group: group[0].dataset)
 
 
-def _mean_ranks(title: str, tables: Sequence[Table], warning: Sequence[str]) -> Grid:
+def _mean_ranks(title: str, tables: Sequence[ScoreTable], warning: Sequence[str]) -> TableView:
     by_table = [_ranks_within(table) for table in tables]
     rows = dict(sorted({key: row for table in tables for key, row in _entrants(table).items()}.items()))
     labels = distinct_labels(
@@ -93,27 +91,29 @@ def _mean_ranks(title: str, tables: Sequence[Table], warning: Sequence[str]) -> 
         "them. Ranks ignore the size of a gap and failed seeds: see each dataset's table."
     )
     headings = ["model", "overall ↓", *(f"{table.dataset} ↓" for table in tables)]
-    return Grid(f"Mean rank across datasets: {title}", headings, lines, notes=[*warning, note])
+    return TableView(f"Mean rank across datasets: {title}", headings, lines, notes=[*warning, note])
 
 
 def _rank_cell(rank: float | None) -> Cell:
     return Cell() if rank is None else Cell(f"{rank:.1f}", rank)
 
 
-def _ranks_within(table: Table) -> dict[Entrant, float]:
+def _ranks_within(table: ScoreTable) -> dict[Entrant, float]:
     directed = {
         one.score: one.higher_is_better for one in table.headline_columns if one.higher_is_better is not None
     }
     rows = {key: row for key, row in _entrants(table).items() if directed.keys() & row.summaries.keys()}
     places = [
-        ranks([row.summaries[score].mean for row in rows.values()], higher_is_better)
-        for score, higher_is_better in directed.items()
+        rankdata([row.summaries[score].mean * (-1 if up else 1) for row in rows.values()]).tolist()
+        for score, up in directed.items()
         if all(score in row.summaries for row in rows.values())
     ]
     return {key: statistics.mean(one[index] for one in places) for index, key in enumerate(rows) if places}
 
 
-def _change(title: str, before: Table, after: Table, warning: Sequence[str]) -> Grid | None:
+def _change(
+    title: str, before: ScoreTable, after: ScoreTable, added: str, warning: Sequence[str]
+) -> TableView | None:
     """Table 1 of Cha and Thiyagalingam, from means instead of best seeds."""
 
     def scored_alike(score: str, metric: str) -> bool:
@@ -136,11 +136,13 @@ def _change(title: str, before: Table, after: Table, warning: Sequence[str]) -> 
         for a, b in pairs
     ]
     note = (
-        "The mean on xycs minus the mean on xy, ± the standard error of that difference, and the change as a "
-        "share of the xy mean. Near zero, adding colour and shape cost nothing."
+        f"The mean on {after.dataset} minus the mean on {before.dataset}, ± the standard error of that difference, "
+        f"and the change as a share of the {before.dataset} mean. Near zero, adding {added} cost nothing."
     )
     headings = ["model", "n", *(column.heading for column in columns)]
-    return Grid(f"From xy to xycs: {title}", headings, lines, notes=[*warning, note])
+    return TableView(
+        f"From {before.dataset} to {after.dataset}: {title}", headings, lines, notes=[*warning, note]
+    )
 
 
 def _change_cell(before: Row, after: Row, score: str) -> Cell:

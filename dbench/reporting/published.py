@@ -1,17 +1,16 @@
-"""Figures from papers, as printed. They stand beside ours and are never ranked with them."""
+"""What we take from papers: their figures as printed, and the scores and datasets that they compare."""
 
 import csv
 from functools import cache
 from importlib.resources import files
 
-from dbench.datasets.look_alikes import original
-from dbench.reporting.grid import Cell, Grid
-from dbench.reporting.tables import Table
-from dbench.reporting.text import ABSENT
-
-_ABOUT = ("source", "place", "dataset", "model", "note")  # the other columns of published.csv are scores
+# The supervised scores that Cha and Thiyagalingam add up to choose among 20 seeds, and compare in their Table 1.
+PAPER_SCORES = ("z_diff", "z_min_var", "dci_rf/disentanglement", "jemmig", "dcimig")
+# A dataset, a harder one that extends it, and what that adds. The overview shows each model's change.
+DATASET_PAIRS = [("xy", "xycs", "colour and shape")]
+ABOUT = ("source", "place", "dataset", "model", "note")  # the other columns of published.csv are scores
 # The `source` of published.csv -> citation, and how to read its figures.
-_SOURCES = {
+SOURCES = {
     "cha": (
         "Cha and Thiyagalingam, Learning Disentanglement in Autoencoders through Euler Encoding (review version)",
         "The best of 20 seeds, chosen with the labels: read these against our best of n, not our means. "
@@ -29,44 +28,7 @@ _SOURCES = {
 }
 
 
-def published_grids(table: Table) -> list[Grid]:
-    """One grid for each paper that reports any of the table's scores on its dataset."""
-    if table.smoke or table.sample["dataset"]["overrides"]:
-        return []
-    dataset = original(table.dataset)
-    grids = []
-    for source, (citation, reading) in _SOURCES.items():
-        entries = [one for one in _entries() if (one["source"], one["dataset"]) == (source, dataset)]
-        columns = [
-            column
-            for column in table.columns
-            if column.score not in _ABOUT and any(one.get(column.score) for one in entries)
-        ]
-        if not columns:
-            continue
-        lines = [
-            [
-                Cell(one["model"]),
-                Cell(one["place"]),
-                *(Cell(one[column.score] or ABSENT) for column in columns),
-            ]
-            for one in entries
-        ]
-        notes = [f"From {citation}. {reading}"]
-        if dataset != table.dataset:
-            notes.append(
-                f"These are for the real {dataset}. Our rows are for a look-alike, and are not comparable."
-            )
-        if table.protocol != "paper" or table.custom:
-            notes.append("Our rows were not trained with the paper's networks and budget.")
-        notes += [f"{one['model']}: {one['note']}." for one in entries if one["note"]]
-        subject = f"the real {dataset}" if dataset != table.dataset else dataset
-        title = f"Published for {subject} by {citation.partition(',')[0]} (not ranked)"
-        grids.append(Grid(title, ["model", "source", *(one.heading for one in columns)], [], lines, notes))
-    return grids
-
-
 @cache
-def _entries() -> list[dict[str, str]]:
+def entries() -> list[dict[str, str]]:
     text = files("dbench.reporting").joinpath("published.csv").read_text(encoding="utf-8")
     return list(csv.DictReader(text.splitlines()))

@@ -1,25 +1,33 @@
-"""A table: rows that may be compared, and what they must share for that."""
+"""Sorting records into tables: rows that may be compared, what they must share for that, and which lead."""
 
 import json
-from collections.abc import Mapping
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from dbench.config.spec import BUDGET
-from dbench.reporting.labels import code_facts, prefixed
-from dbench.reporting.rows import Row
-from dbench.reporting.statistics import leaders
+from scipy import stats
+
+from dbench.config.spec import BUDGET, RunSpec
+from dbench.hashing import digest
+from dbench.reporting.published import PAPER_SCORES
+from dbench.reporting.text import differing_keys, distinct_labels, file_name_part
 from dbench.results.record import Record
+from dbench.results.row import Row, Summary, code_facts, prefixed
 
 # How scores were computed. Two of these are compatible if they agree wherever both have an entry.
 Scoring = dict[tuple[str, str], str]
 
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
+SIGNIFICANCE = 0.05
+REFERENCE_LABELS = {"exact": "exact codes", "random": "random codes"}
 
 
 @dataclass(frozen=True)
-class Column:
+class ScoreColumn:
     score: str
     metric: str
     higher_is_better: bool | None
@@ -31,7 +39,7 @@ class Column:
 
 
 @dataclass
-class Table:
+class ScoreTable:
     rows: list[Row]
     scoring: Scoring
     title: str = ""
@@ -85,18 +93,18 @@ class Table:
         }
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ScoreColumn]:
         """The scores that some row has, in the order of the records, out-of-support scores last."""
-        found: dict[str, Column] = {}
+        found: dict[str, ScoreColumn] = {}
         for record in (record for row in self.rows for record in row.ok):
             for name, metric in record["metrics"].items():
                 for score, about in metric["scores"].items():
                     if score in record["scores"] and score not in found:
-                        found[score] = Column(score, name, about["higher_is_better"], about["headline"])
+                        found[score] = ScoreColumn(score, name, about["higher_is_better"], about["headline"])
         return sorted(found.values(), key=lambda column: column.score.startswith("oos/"))
 
     @property
-    def headline_columns(self) -> list[Column]:
+    def headline_columns(self) -> list[ScoreColumn]:
         return [column for column in self.columns if column.headline] or self.columns
 
     @cached_property
@@ -106,6 +114,17 @@ class Table:
             one.score: leaders([row.summaries.get(one.score) for row in self.rows], one.higher_is_better)
             for one in self.columns
         }
+
+    @property
+    def criteria(self) -> dict[str, bool | None]:
+        """What picks the best seed: the paper's scores, else the headline scores to raise, else those to lower."""
+        in_support = [column for column in self.headline_columns if not column.score.startswith("oos/")]
+        columns = (
+            [column for column in self.columns if column.score in PAPER_SCORES]
+            or [column for column in in_support if column.higher_is_better]
+            or [column for column in in_support if column.higher_is_better is False]
+        )
+        return {column.score: column.higher_is_better for column in columns}
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -155,3 +174,151 @@ def is_custom(record: Record) -> bool:
     return bool(
         record["protocol"]["custom"] or record["protocol"]["overrides"] or record["evaluation"]["overrides"]
     )
+
+
+def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
+    """`records` have distinct ids, in any order."""
+    groups: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in sorted(records, key=lambda record: record["seed"]):
+        groups[_table_key(record)][RunSpec.from_record(record).configuration_id].append(record)
+    tables = []
+    for key in sorted(groups):
+        parts = [
+            (scoring, [Row(seeds)])
+            for configuration in sorted(groups[key])
+            for scoring, seeds in _alike_in_scoring(groups[key][configuration])
+        ]
+        parts.sort(key=lambda part: -len(part[1][0].ok))
+        tables += [ScoreTable(_labelled_rows(rows), scoring) for scoring, rows in _merged(parts)]
+    tables.sort(key=lambda one: (one.dataset, one.protocol, one.remarks, -sum(len(r.ok) for r in one.rows)))
+    _name_tables(tables)
+    return tables
+
+
+def _table_key(record: Record) -> str:
+    dataset, protocol = record["dataset"], record["protocol"]
+    names = [dataset["name"], dataset["fingerprint"], protocol["name"], record["model"]["supervision"]]
+    changes = [is_custom(record), protocol["overrides"], record["evaluation"]["overrides"]]
+    return digest([names, changes, conditions(record)])
+
+
+def _merged(parts: Iterable[tuple[Scoring, list[Any]]]) -> list[tuple[Scoring, list[Any]]]:
+    """Each part joins the first earlier one that it is compatible with."""
+    merged: list[tuple[Scoring, list[Any]]] = []
+    for scoring, members in parts:
+        for shared, joined in merged:
+            if compatible(scoring, shared):
+                shared.update(scoring)
+                joined.extend(members)
+                break
+        else:
+            merged.append((dict(scoring), list(members)))
+    return merged
+
+
+def _alike_in_scoring(seeds: Sequence[Record]) -> list[tuple[Scoring, list[Record]]]:
+    """One part, unless the seeds were scored in different ways. Failures count in every part."""
+    failed = [record for record in seeds if record["status"] != "ok"]
+    parts = _merged((scoring_of(record), [record]) for record in seeds if record["status"] == "ok")
+    return [
+        (scoring, sorted(ok + failed, key=lambda one: one["seed"])) for scoring, ok in parts or [({}, [])]
+    ]
+
+
+def _labelled_rows(rows: list[Row]) -> list[Row]:
+    labels = distinct_labels(
+        [row.model["name"] for row in rows],
+        [row.remarks for row in rows],
+        [row.facts for row in rows],
+        [row.configuration_id for row in rows],
+    )
+    for row, label in zip(rows, labels, strict=True):
+        row.label = label
+    return sorted(rows, key=lambda row: (row.model["name"], row.label))
+
+
+def _name_tables(tables: Sequence[ScoreTable]) -> None:
+    names = [f"{table.dataset}, {table.protocol}" for table in tables]
+    remarks = [table.remarks for table in tables]
+    ids = [digest([_table_key(table.sample), sorted(table.scoring.items())]) for table in tables]
+    alike = defaultdict(list)
+    for table, name, remark in zip(tables, names, remarks, strict=True):
+        alike[name, *remark].append(table)
+    for group in (group for group in alike.values() if len(group) > 1):
+        for table in group:
+            table.differences = _differences(table, group)
+    facts = [{key: value for key, value in one.facts.items() if key in one.differences} for one in tables]
+    stems = [_stem(table) for table in tables]
+    uses = Counter(stems)
+    titles = distinct_labels(names, remarks, facts, ids)
+    for table, title, stem, identity in zip(tables, titles, stems, ids, strict=True):
+        table.title = title
+        table.name = stem if uses[stem] == 1 else f"{stem}-{identity[:12]}"
+
+
+def _differences(table: ScoreTable, group: Sequence[ScoreTable]) -> list[str]:
+    """A metric that only one of two tables holds is no difference between them."""
+    own, keys = table.facts, set()
+    for other in group:
+        unshared = tuple(f"{name}." for name in table.metrics.keys() ^ other.metrics.keys())
+        keys |= {key for key in differing_keys([own, other.facts]) if not key.startswith(unshared)}
+    return sorted(keys) or ["the definition of a score"]
+
+
+def _stem(table: ScoreTable) -> str:
+    parts = [table.dataset, table.protocol]
+    if table.supervision != "unsupervised":
+        parts.append(table.supervision)
+    if table.custom or table.sample["dataset"]["overrides"]:
+        parts.append("custom")
+    return "-".join(map(file_name_part, parts))
+
+
+def leaders(summaries: Sequence[Summary | None], higher_is_better: bool | None) -> set[int]:
+    """Positions of the best mean and of all that Welch's test cannot tell from it.
+
+    A single seed has no spread to test, so it takes no part, and one contender alone leads nothing.
+    """
+    contenders = {index: one for index, one in enumerate(summaries) if one and one.n > 1}
+    if higher_is_better is None or len(contenders) < 2:
+        return set()
+    top = (max if higher_is_better else min)(one.mean for one in contenders.values())
+    best = [one for one in contenders.values() if one.mean == top]
+    return {
+        index
+        for index, one in contenders.items()
+        if all(welch_p_value(one, leader) >= SIGNIFICANCE for leader in best)
+    }
+
+
+def welch_p_value(a: Summary, b: Summary) -> float:
+    """Two-sided p of Welch's t-test (1947) for equal means. 1 if either side has a single value."""
+    if a.se is None or b.se is None:
+        return 1.0
+    if (unit := math.hypot(a.se, b.se)) == 0:
+        return float(a.mean == b.mean)
+    # In units of the spread, as a score may be too large or too small to square.
+    sd_a, sd_b = a.se / unit * math.sqrt(a.n), b.se / unit * math.sqrt(b.n)
+    gap = (a.mean - b.mean) / unit
+    return float(stats.ttest_ind_from_stats(gap, sd_a, a.n, 0, sd_b, b.n, equal_var=False).pvalue)
+
+
+def reference_scores(table: ScoreTable) -> dict[str, dict[str, float]]:
+    """kind -> score -> value, from the rows that stored it with the table's metric version and settings.
+
+    Rows should agree. If they do not, the median keeps one odd file from setting the value.
+    """
+    found: dict[str, dict[str, list[float]]] = {kind: defaultdict(list) for kind in REFERENCE_LABELS}
+    for row in table.rows:
+        stored = row.stored.get("references") or {}
+        for column in table.columns:
+            theirs, ours = stored.get("metrics", {}).get(column.metric), table.metrics[column.metric]
+            if theirs and all(theirs[key] == ours[key] for key in ("version", "settings")):
+                for kind in found:
+                    if column.score in stored.get(kind, {}):
+                        found[kind][column.score].append(stored[kind][column.score])
+    return {
+        kind: {score: statistics.median_low(values) for score, values in scores.items()}
+        for kind, scores in found.items()
+        if scores
+    }

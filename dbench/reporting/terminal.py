@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from tabulate import tabulate
 
 from dbench.reporting import views
-from dbench.reporting.grid import Grid
-from dbench.reporting.grouping import build_tables
-from dbench.reporting.tables import Table
+from dbench.reporting.tables import ScoreTable, build_tables
 from dbench.reporting.text import printable
+from dbench.reporting.views import TableView
 from dbench.results.record import Record
 
 WIDTH = 120
@@ -17,7 +16,7 @@ _LABEL_WIDTH = 36
 _GAP = 2
 _BOLD_NOTE = "* the best mean, and any that Welch's t-test cannot tell from it (5% level; needs two seeds)"
 
-SELECTIONS: dict[str, Callable[[Table], Grid | None]] = {
+SELECTIONS: dict[str, Callable[[ScoreTable], TableView | None]] = {
     "all": lambda table: views.all_seeds(table, brief=True),
     "best": views.best_of_n,
     "udr": views.chosen_by_udr,
@@ -33,29 +32,29 @@ def format_records(records: Iterable[Record]) -> str:
     return format_tables(build_tables({record["id"]: record for record in records}.values()))
 
 
-def format_tables(tables: Sequence[Table], selection: str = "all") -> str:
+def format_tables(tables: Sequence[ScoreTable], selection: str = "all") -> str:
     blocks = []
     for table in tables:
-        grid = SELECTIONS[selection](table)
-        title = f"{table.title}: {grid.title[0].lower()}{grid.title[1:]}" if grid else table.title
+        view = SELECTIONS[selection](table)
+        title = f"{table.title}: {view.title[0].lower()}{view.title[1:]}" if view else table.title
         heading = _wrapped([title + (", mean ± SE" if selection == "all" else ""), *views.cautions(table)])
-        blocks.append(f"{heading}\n\n{format_grid(grid) if grid else _NOTHING[selection]}")
+        blocks.append(f"{heading}\n\n{format_view(view) if view else _NOTHING[selection]}")
     return "\n\n\n".join(blocks)
 
 
-def format_titled(grid: Grid, above: Sequence[str] = ()) -> str:
-    return f"{_wrapped([*above, grid.title])}\n\n{format_grid(grid)}"
+def format_titled(view: TableView, above: Sequence[str] = ()) -> str:
+    return f"{_wrapped([*above, view.title])}\n\n{format_view(view)}"
 
 
-def format_grid(grid: Grid) -> str:
+def format_view(view: TableView) -> str:
     """Columns that do not fit the width go on in a further block, under the same labels."""
     cells = [
         [printable(cell.text) + ("*" if cell.bold else "") for cell in line]
-        for line in [*grid.lines, *grid.references]
+        for line in [*view.lines, *view.references]
     ]
     for line in cells:
         line[0] = textwrap.fill(line[0], _LABEL_WIDTH, subsequent_indent=" ", break_on_hyphens=False)
-    headings = [_two_lines(printable(heading)) for heading in grid.headings]
+    headings = [_two_lines(printable(heading)) for heading in view.headings]
     widths = [
         max(_width(heading) + _GAP, *(_width(line[index]) for line in cells)) + _GAP
         for index, heading in enumerate(headings)
@@ -66,7 +65,7 @@ def format_grid(grid: Grid) -> str:
         )
         for block in _blocks(widths)
     ]
-    notes = [*([_BOLD_NOTE] if grid.has_bold else []), *grid.notes]
+    notes = [*([_BOLD_NOTE] if view.has_bold else []), *view.notes]
     return "\n\n".join([*blocks, *([_wrapped(notes)] if notes else [])])
 
 

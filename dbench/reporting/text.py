@@ -1,14 +1,16 @@
-"""Numbers and other people's words as plain text. Each format adds its own escaping."""
+"""Numbers, other people's words and the names of rows, as plain text. Each format adds its own escaping."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dbench.reporting.statistics import Summary
+from dbench.results.row import Summary
 
 ABSENT = "–"
 _LONGEST_NAME = 40
+_LONGEST_REMARK = 60
 
 
 def printable(text: str) -> str:
@@ -68,3 +70,34 @@ def format_seeds(seeds: Iterable[int]) -> str:
     if len(ordered) > 2 and ordered[-1] - ordered[0] == len(ordered) - 1:
         return f"{ordered[0]} to {ordered[-1]}"
     return ", ".join(map(str, ordered))
+
+
+def labelled(name: str, remarks: Sequence[str]) -> str:
+    name = shortened(name, _LONGEST_REMARK)
+    inside = ", ".join(shortened(remark, _LONGEST_REMARK) for remark in remarks)
+    return printable(f"{name} ({inside})" if remarks else name)
+
+
+def distinct_labels(
+    names: Sequence[str],
+    remarks: Sequence[Sequence[str]],
+    facts: Sequence[Mapping[str, Any]],
+    ids: Sequence[str],
+) -> list[str]:
+    """`name (remarks)`. Where those coincide, the facts that differ are added, and as a last resort the id."""
+    extended = [list(one) for one in remarks]
+    for details in (facts, [{"id": one[:8]} for one in ids]):
+        alike = defaultdict(list)
+        for index, name in enumerate(names):
+            alike[labelled(name, extended[index])].append(index)
+        for group in alike.values():
+            for key in differing_keys([details[index] for index in group]):
+                for index in group:
+                    if key in details[index]:
+                        extended[index].append(f"{key}={details[index][key]}")
+    return [labelled(name, one) for name, one in zip(names, extended, strict=True)]
+
+
+def differing_keys(facts: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = sorted({key for one in facts for key in one})
+    return [key for key in keys if len({repr(one.get(key, ...)) for one in facts}) > 1]

@@ -1,20 +1,42 @@
-"""The ways to show one table: all seeds, the best seed by the labels, and the seed that UDR picks."""
+"""The ways to show one table, as plain text in cells: all seeds, one chosen seed, and what papers report."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from dbench.reporting import selection
-from dbench.reporting.grid import Cell, Grid
-from dbench.reporting.references import REFERENCE_LABELS, reference_scores
-from dbench.reporting.rows import Row
-from dbench.reporting.tables import Column, Table
-from dbench.reporting.text import format_duration, format_number, format_summary, shortened
+from dbench.datasets.look_alikes import original
+from dbench.reporting import published
+from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
+from dbench.reporting.text import ABSENT, format_duration, format_number, format_summary, shortened
 from dbench.results.record import Record
+from dbench.results.row import Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _FAILURES_SHOWN = 3
 
 
-def cautions(table: Table) -> list[str]:
+@dataclass(frozen=True)
+class Cell:
+    text: str = ABSENT
+    value: float | None = None  # what sorting goes by
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class TableView:
+    """The first column names the line. `references` stand below the lines and are never ranked."""
+
+    title: str
+    headings: Sequence[str]
+    lines: Sequence[Sequence[Cell]]
+    references: Sequence[Sequence[Cell]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_bold(self) -> bool:
+        return any(cell.bold for line in self.lines for cell in line)
+
+
+def cautions(table: ScoreTable) -> list[str]:
     """What a reader must know before looking at any number of the table."""
     found = [SMOKE_WARNING] if table.smoke else []
     if table.custom:
@@ -27,7 +49,7 @@ def cautions(table: Table) -> list[str]:
     return found
 
 
-def all_seeds(table: Table, brief: bool = False) -> Grid:
+def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
     """Mean ± SE of the headline scores. `brief` leaves out the tuning column if no row states it."""
     columns = table.headline_columns
     tuning = not brief or any(row.card for row in table.rows)
@@ -44,35 +66,36 @@ def all_seeds(table: Table, brief: bool = False) -> Grid:
         if hardware:
             caveat = " Times from different hardware are not comparable." if len(hardware) > 1 else ""
             notes.append(f"Training is the mean time of one seed, on {'; '.join(hardware)}.{caveat}")
-    return Grid("All seeds", [*_headings(columns), *costs], lines, references, notes)
+    return TableView("All seeds", [*_headings(columns), *costs], lines, references, notes)
 
 
-def further_scores(table: Table) -> Grid | None:
+def further_scores(table: ScoreTable) -> TableView | None:
     headline = table.headline_columns
     if not (columns := [column for column in table.columns if column not in headline]):
         return None
-    return Grid(
+    return TableView(
         "Further scores, all seeds", _headings(columns), _means(table, columns), _references(table, columns)
     )
 
 
-def best_of_n(table: Table) -> Grid | None:
-    if not (criteria := selection.criteria(table)):
+def best_of_n(table: ScoreTable) -> TableView | None:
+    if not (criteria := table.criteria):
         return None
     columns, lines = table.headline_columns, []
     for row in table.rows:
-        record, n = selection.best_seed(row, criteria), len(selection.candidates(row, criteria))
+        totals = row.totals(criteria)
+        record, n = row.choose_seed(totals), len(totals)
         count = Cell(row.count if n == len(row.ok) else f"{n} of {len(row.records)}", n)
         lines.append([Cell(row.label), count, *_one_seed(record, columns)])
     note = (
-        f"The one seed with the best total of {', '.join(column.score for column in criteria)}, after "
+        f"The one seed with the best total of {', '.join(criteria)}, after "
         "Cha and Thiyagalingam. It is chosen by the scores it reports, so it improves with n by chance alone."
     )
     headings = ["model", "n", "seed", *(column.heading for column in columns)]
-    return Grid("Best of n seeds (uses the labels)", headings, lines, notes=[note])
+    return TableView("Best of n seeds (uses the labels)", headings, lines, notes=[note])
 
 
-def chosen_by_udr(table: Table) -> Grid | None:
+def chosen_by_udr(table: ScoreTable) -> TableView | None:
     if not any(row.udr for row in table.rows):
         return None
     columns = table.headline_columns
@@ -80,7 +103,7 @@ def chosen_by_udr(table: Table) -> Grid | None:
         [
             *_lead(row),
             _number(max(row.udr.values(), default=None)),
-            *_one_seed(selection.udr_seed(row), columns),
+            *_one_seed(row.choose_seed(row.udr), columns),
         ]
         for row in table.rows
     ]
@@ -89,17 +112,17 @@ def chosen_by_udr(table: Table) -> Grid | None:
         "Among several settings of one model, the highest UDR is the label-free choice."
     )
     headings = ["model", "n", "UDR", "seed", *(column.heading for column in columns)]
-    return Grid("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
+    return TableView("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
 
 
-def _one_seed(record: Record | None, columns: Sequence[Column]) -> list[Cell]:
+def _one_seed(record: Record | None, columns: Sequence[ScoreColumn]) -> list[Cell]:
     if record is None:
         return [Cell()] * (len(columns) + 1)
     scores = [_number(record["scores"].get(column.score)) for column in columns]
     return [Cell(str(record["seed"]), record["seed"]), *scores]
 
 
-def _headings(columns: Sequence[Column]) -> list[str]:
+def _headings(columns: Sequence[ScoreColumn]) -> list[str]:
     return ["model", "n", *(column.heading for column in columns)]
 
 
@@ -111,7 +134,7 @@ def _number(value: float | None) -> Cell:
     return Cell() if value is None else Cell(format_number(value), value)
 
 
-def _means(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:
+def _means(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
     def cell(index: int, row: Row, score: str) -> Cell:
         if not (summary := row.summaries.get(score)):
             return Cell()
@@ -131,7 +154,7 @@ def _costs(row: Row) -> list[Cell]:
     ]
 
 
-def _references(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:
+def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
     return [
         [Cell(REFERENCE_LABELS[kind]), Cell(""), *(_number(scores.get(column.score)) for column in columns)]
         for kind, scores in reference_scores(table).items()
@@ -139,7 +162,7 @@ def _references(table: Table, columns: Sequence[Column]) -> list[list[Cell]]:
     ]
 
 
-def _failures(table: Table) -> list[str]:
+def _failures(table: ScoreTable) -> list[str]:
     notes = []
     for row in table.rows:
         if failed := row.failed:
@@ -150,3 +173,42 @@ def _failures(table: Table) -> list[str]:
             more = f"; and {len(failed) - len(causes)} more" if len(failed) > len(causes) else ""
             notes.append(f"Failed seeds of {row.label}, left out of its means: {'; '.join(causes)}{more}.")
     return notes
+
+
+def published_views(table: ScoreTable) -> list[TableView]:
+    """One view for each paper that reports any of the table's scores on its dataset. None is ranked."""
+    if table.smoke or table.sample["dataset"]["overrides"]:
+        return []
+    dataset = original(table.dataset)
+    views = []
+    for source, (citation, reading) in published.SOURCES.items():
+        entries = [one for one in published.entries() if (one["source"], one["dataset"]) == (source, dataset)]
+        columns = [
+            column
+            for column in table.columns
+            if column.score not in published.ABOUT and any(one.get(column.score) for one in entries)
+        ]
+        if not columns:
+            continue
+        lines = [
+            [
+                Cell(one["model"]),
+                Cell(one["place"]),
+                *(Cell(one[column.score] or ABSENT) for column in columns),
+            ]
+            for one in entries
+        ]
+        notes = [f"From {citation}. {reading}"]
+        if dataset != table.dataset:
+            notes.append(
+                f"These are for the real {dataset}. Our rows are for a look-alike, and are not comparable."
+            )
+        if table.protocol != "paper" or table.custom:
+            notes.append("Our rows were not trained with the paper's networks and budget.")
+        notes += [f"{one['model']}: {one['note']}." for one in entries if one["note"]]
+        subject = f"the real {dataset}" if dataset != table.dataset else dataset
+        title = f"Published for {subject} by {citation.partition(',')[0]} (not ranked)"
+        views.append(
+            TableView(title, ["model", "source", *(one.heading for one in columns)], [], lines, notes)
+        )
+    return views

@@ -1,50 +1,26 @@
-"""result.json: making, writing and reading it. docs/results.md describes the format."""
+"""result.json: making, writing and reading it. result.schema.json states the format."""
 
+import functools
 import json
 import math
 import stat
+from collections.abc import Mapping
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+import jsonschema
 
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
 
 SCHEMA_VERSION = 1
-_MAX_BYTES = 16 * 2**20
+_MAX_MEGABYTES = 16
 _MAX_DEPTH = 32
 _MAX_NUMBER = 1e300  # leaves room for sums and differences
 
 Record = dict[str, Any]
-
-_NUMBER = (int, float)
-_CODE = {"name": str, "version": int, "source_digest": (str, type(None)), "settings": dict}
-# What readers rely on. "*" stands for every key of an object.
-_SHAPE = {
-    "id": str,
-    "status": str,
-    "seed": int,
-    "model": {**_CODE, "supervision": str, "overrides": dict},
-    "dataset": {"name": str, "fingerprint": str, "settings": dict, "overrides": dict},
-    "protocol": {"name": str, "custom": bool, "overrides": dict},
-    "networks": {**_CODE, "latent_size": int},
-    "training": {"steps": int},
-    "evaluation": {"rows": int, "overrides": dict},
-    "scores": {"*": _NUMBER},
-    "metrics": {
-        "*": {
-            "version": int,
-            "source_digest": (str, type(None)),
-            "settings": dict,
-            "scores": {"*": {"higher_is_better": (bool, type(None)), "headline": bool}},
-            "skipped": {"*": str},
-            "failed": {"*": str},
-        }
-    },
-    "timings": {"*": _NUMBER},
-    "environment": dict,
-    "failure": (dict, type(None)),
-}
 
 
 class UnreadableRecord(InputError):
@@ -80,18 +56,10 @@ def write_record(path: Path, record: Record) -> None:
 
 def read_record(path: Path) -> Record:
     try:
-        found = path.stat()
-        if not stat.S_ISREG(found.st_mode) or found.st_size > _MAX_BYTES:
-            raise ValueError(f"it is not a file of at most {_MAX_BYTES // 2**20} MB")
-        record = json.loads(
-            path.read_bytes(),
-            parse_constant=finite_number,
-            parse_float=finite_number,
-            object_pairs_hook=_unambiguous,
-        )
-        check_shape(record, {"schema_version": int}, "")
-        if record["schema_version"] <= SCHEMA_VERSION:
+        record = read_json(path, _MAX_MEGABYTES)
+        if not is_newer(record, SCHEMA_VERSION):
             _check_content(record)
+            return record
     except OSError as error:
         message = f"Cannot read {path}: {error.strerror}. Check its permissions."
         raise UnreadableRecord(message, f"it cannot be read: {error.strerror}") from error
@@ -103,10 +71,35 @@ def read_record(path: Path) -> Record:
             "the run's command.",
             cause,
         ) from error
-    if record["schema_version"] > SCHEMA_VERSION:
-        message = f"{path} was written by a newer dbench. Upgrade dbench to read it."
-        raise UnreadableRecord(message, "it was written by a newer dbench")
-    return record
+    message = f"{path} was written by a newer dbench. Upgrade dbench to read it."
+    raise UnreadableRecord(message, "it was written by a newer dbench")
+
+
+def _check_content(record: Record) -> None:
+    level: list[Any] = [[record]]
+    for _ in range(_MAX_DEPTH + 1):
+        items = (item for one in level for item in (one.values() if type(one) is dict else one))
+        level = [item for item in items if type(item) in (dict, list)]
+    if level:
+        raise ValueError("it is nested too deeply")
+    check_schema(record, "result.schema.json")
+    if any(abs(value) > _MAX_NUMBER for value in (*record["scores"].values(), *record["timings"].values())):
+        raise ValueError(f"it holds a number beyond {_MAX_NUMBER}")
+    described = {name for metric in record["metrics"].values() for name in metric["scores"]}
+    for name in record["scores"].keys() - described:
+        raise ValueError(f"no metric accounts for the score {name!r}")
+    if RunSpec.from_record(record).id != record["id"]:
+        raise ValueError("its settings or seed no longer match its id")
+
+
+def read_json(path: Path, megabytes: int) -> Any:
+    """Strict JSON from a regular file, or ValueError."""
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode) or found.st_size > megabytes * 2**20:
+        raise ValueError(f"it is not a file of at most {megabytes} MB")
+    return json.loads(
+        path.read_bytes(), parse_constant=_finite, parse_float=_finite, object_pairs_hook=_unambiguous
+    )
 
 
 def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -115,48 +108,40 @@ def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def finite_number(text: str) -> float:
+def _finite(text: str) -> float:
     if not math.isfinite(value := float(text)):
         raise ValueError(f"it holds {text}")
     return value
 
 
-def _check_content(record: Record) -> None:
-    check_shape(record, _SHAPE, "")
-    _check_limits(record)
-    if record["schema_version"] < 1 or record["seed"] < 0:
-        raise ValueError("its schema version or seed is out of range")
-    if record["status"] not in ("ok", "failed"):
-        raise ValueError("its status is neither ok nor failed")
-    if record["status"] == "failed":
-        check_shape(record, {"failure": {"step": int, "cause": str}}, "")
-    described = {name for metric in record["metrics"].values() for name in metric["scores"]}
-    for name in record["scores"].keys() - described:
-        raise ValueError(f"no metric accounts for the score {name!r}")
-    if RunSpec.from_record(record).id != record["id"]:
-        raise ValueError("its settings or seed no longer match its id")
+def is_newer(content: Any, known: int) -> bool:
+    version = content.get("schema_version") if isinstance(content, dict) else None
+    return type(version) is int and version > known
 
 
-def _check_limits(record: Record) -> None:
-    level: list[Any] = [record]
-    for _ in range(_MAX_DEPTH):
-        items = (item for one in level for item in (one.values() if type(one) is dict else one))
-        level = [item for item in items if type(item) in (dict, list)]
-    if level:
-        raise ValueError("it is nested too deeply")
-    if any(abs(value) > _MAX_NUMBER for value in (*record["scores"].values(), *record["timings"].values())):
-        raise ValueError(f"it holds a number beyond {_MAX_NUMBER}")
+def check_schema(content: Any, name: str) -> None:
+    """Raises ValueError. Sections are checked apart, as seeds share most of theirs and jsonschema is slow."""
+    outline, sections = _validators(name)
+    if not outline.is_valid(content):
+        _complain(outline, content, "$")
+    for key in (key for key in sections if key in content):
+        _check_section(name, key, json.dumps(content[key]))
 
 
-def check_shape(value: Any, shape: Any, place: str) -> None:
-    if not isinstance(shape, dict):
-        if type(value) not in (shape if isinstance(shape, tuple) else (shape,)):
-            raise ValueError(f"{place} has the wrong type")
-        return
-    if not isinstance(value, dict):
-        raise ValueError(f"{place or 'its top level'} is not an object")
-    for key in value if "*" in shape else shape:
-        inner = f"{place}.{key}".lstrip(".")
-        if key not in value:
-            raise ValueError(f"{inner} is missing")
-        check_shape(value[key], shape["*"] if "*" in shape else shape[key], inner)
+@functools.lru_cache(maxsize=1024)
+def _check_section(name: str, key: str, text: str) -> None:
+    _complain(_validators(name)[1][key], json.loads(text), f"$.{key}")
+
+
+def _complain(validator: Any, value: Any, place: str) -> None:
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
+        raise ValueError(f"it breaks the schema at {place}{error.json_path[1:]}: {error.message[:200]}")
+
+
+@functools.cache
+def _validators(name: str) -> tuple[Any, Mapping[str, Any]]:
+    """One for the top level alone, and one for each of its sections."""
+    schema = json.loads(files("dbench.results").joinpath(name).read_bytes())
+    whole = jsonschema.Draft202012Validator(schema)
+    sections = {key: whole.evolve(schema=one) for key, one in schema["properties"].items()}
+    return whole.evolve(schema=schema | {"properties": {}}), sections

@@ -1,115 +1,210 @@
-"""row.json: what a leaderboard knows about a row beyond its seeds' records.
-
-It lies beside the row's seed folders. Its sections "udr", "references" and "card" are each optional.
-"""
+"""A row: the runs of one configuration, the rule that chooses among them, and the row.json beside them."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
-from dbench.results.record import Record, check_shape, finite_number, read_record
+from dbench.results.record import Record, check_schema, is_newer, read_json, read_record
 from dbench.results.store import RunFolder
 
 ROW_NAME = "row.json"
 TRAVERSAL_NAME = "traversal.png"
+RANKS = ("best", "median", "worst")
 SCHEMA_VERSION = 1
-_MAX_BYTES = 2**20
-
-Row = dict[str, Any]
-
-_NUMBERS = {"*": (int, float)}
-_SECTIONS = {
-    "udr": _NUMBERS,  # by run id
-    "references": {
-        "metrics": {"*": {"version": int, "settings": dict}},
-        "exact": _NUMBERS,
-        "random": _NUMBERS,
-    },
-    "card": {"description": str, "authors": str, "source": str, "settings_tried": (int, type(None))},
-}
+_SCHEMA = "row.schema.json"
 
 
-def read_row(folder: Path) -> Row | None:
+@dataclass(frozen=True)
+class Summary:
+    n: int
+    mean: float
+    se: float | None  # None for one value
+
+
+def summarise(values: Sequence[float]) -> Summary:
+    """Mean, and SE = s / sqrt(n) with n - 1 in s. The sums are exact, so order and machine do not matter."""
+    n = len(values)
+    return Summary(
+        n, float(statistics.mean(values)), statistics.stdev(values) / math.sqrt(n) if n > 1 else None
+    )
+
+
+@dataclass
+class Row:
+    records: list[Record]  # by seed, failures included
+    run_folders: dict[str, RunFolder] = field(default_factory=dict)  # by run id, if they came from disk
+    stored: Mapping[str, Any] = field(default_factory=dict)  # what a table may show of row.json
+    traversal: Path | None = None
+    label: str = ""  # tells it from the other rows of its table
+
+    @cached_property
+    def spec(self) -> RunSpec:
+        return RunSpec.from_record(self.records[0])
+
+    @cached_property
+    def configuration_id(self) -> str:
+        return self.spec.configuration_id
+
+    @property
+    def model(self) -> Mapping[str, Any]:
+        return self.records[0]["model"]
+
+    @cached_property
+    def ok(self) -> list[Record]:
+        return [record for record in self.records if record["status"] == "ok"]
+
+    @property
+    def failed(self) -> list[Record]:
+        return [record for record in self.records if record["status"] != "ok"]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [record["seed"] for record in self.records]
+
+    @property
+    def count(self) -> str:
+        return f"{len(self.ok)} of {len(self.records)}" if self.failed else str(len(self.ok))
+
+    def folder_of(self, record: Record) -> RunFolder:
+        return self.run_folders[record["id"]]
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those that hold its seed folders. There are several when the seeds were split among machines."""
+        return list(dict.fromkeys(self.folder_of(one).path.resolve().parent for one in self.records))
+
+    @cached_property
+    def values(self) -> dict[str, list[float]]:
+        """score -> its values in the seeds that have it."""
+        values: dict[str, list[float]] = {}
+        for record in self.ok:
+            for name, value in record["scores"].items():
+                values.setdefault(name, []).append(float(value))
+        return values
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        return {name: summarise(values) for name, values in self.values.items()}
+
+    def totals(self, directions: Mapping[str, bool | None]) -> dict[str, float]:
+        """run id -> the sum of these scores, minus those to lower, for the seeds that have them all."""
+        return {
+            one["id"]: math.fsum(one["scores"][name] * (1 if up else -1) for name, up in directions.items())
+            for one in self.ok
+            if directions and directions.keys() <= one["scores"].keys()
+        }
+
+    def choose_seed(self, merits: Mapping[str, float], rank: str = "best") -> Record | None:
+        """The one rule, whether `merits` are `totals` or `udr`.
+
+        Higher is better, the median of an even number is the worse of the middle two, and ties go to the lower seed.
+        """
+        if not merits:
+            return None
+        place = dict(zip(RANKS, (0, len(merits) // 2, -1), strict=True))[rank]
+        merit = sorted(merits.values(), reverse=True)[place]
+        return next(record for record in self.ok if merits.get(record["id"]) == merit)
+
+    @cached_property
+    def overrides(self) -> dict[str, Any]:
+        """Pooled over the seeds, which differ here only if a default changed between them."""
+        pooled = {
+            key: value for record in self.records for key, value in record["model"]["overrides"].items()
+        }
+        return dict(sorted(pooled.items()))
+
+    @property
+    def remarks(self) -> list[str]:
+        return [f"{key.rpartition('.')[2]}={value}" for key, value in self.overrides.items()]
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """All that can differ between the rows of one model in one table."""
+        record = self.records[0]
+        return {
+            **self.model["settings"],
+            **prefixed("training", record["training"]),
+            **code_facts(self.model),
+            **code_facts(record["networks"], "networks."),
+        }
+
+    @property
+    def training_seconds(self) -> float | None:
+        seconds = [
+            one["timings"]["training_seconds"] for one in self.ok if "training_seconds" in one["timings"]
+        ]
+        return summarise(seconds).mean if seconds else None
+
+    @property
+    def hardware(self) -> list[str]:
+        return sorted({str(one["environment"].get("hardware", "unknown hardware")) for one in self.ok})
+
+    @property
+    def card(self) -> Mapping[str, Any]:
+        return self.stored.get("card") or {}
+
+    @property
+    def udr(self) -> Mapping[str, float]:
+        """run id -> UDR, for exactly the ok runs, or empty."""
+        return self.stored.get("udr") or {}
+
+
+def prefixed(owner: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{owner}.{name}": settings[name] for name in sorted(settings)}
+
+
+def code_facts(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Which code a model, network family or metric was."""
+    source = {f"{prefix}source": section["source_digest"][:8]} if section["source_digest"] else {}
+    return {f"{prefix}version": section["version"], **source}
+
+
+def group_rows(folders: Iterable[RunFolder]) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for folder in folders:
+        record = read_record(folder.record)
+        row = rows.setdefault(RunSpec.from_record(record).configuration_id, Row([]))
+        if twin := row.run_folders.get(record["id"]):
+            raise InputError(f"{twin.path} and {folder.path} hold the same run. Leave one of them out.")
+        row.records.append(record)
+        row.run_folders[record["id"]] = folder
+    for row in rows.values():
+        row.records.sort(key=lambda record: record["seed"])
+    return list(rows.values())
+
+
+def read_row(folder: Path) -> dict[str, Any] | None:
     """The row.json in `folder`, or None when it has none."""
     path = folder / ROW_NAME
     if not path.exists():
         return None
     try:
-        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is not a file of at most {_MAX_BYTES // 2**20} MB")
-        row = json.loads(path.read_bytes(), parse_constant=finite_number, parse_float=finite_number)
-        check_shape(row, {"schema_version": int}, "")
-        if row["schema_version"] <= SCHEMA_VERSION:
-            _check_content(row)
+        if not is_newer(stored := read_json(path, megabytes=1), SCHEMA_VERSION):
+            check_schema(stored, _SCHEMA)
+            return stored
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
-    except (ValueError, RecursionError, OverflowError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(
             f"{path} is not a valid row file: {error}. Restore it from a copy, or delete it and repeat "
             "the `dbench evaluate` or `dbench submit` that wrote it."
         ) from error
-    if row["schema_version"] > SCHEMA_VERSION:
-        raise InputError(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
-    return row
+    raise InputError(f"{path} was written by a newer dbench. Upgrade dbench to read it.")
 
 
 def update_row(folder: Path, configuration_id: str, **sections: dict[str, Any]) -> None:
     """Replace the given sections of the row.json in `folder`, and keep its others."""
-    row = read_row(folder) or {}
-    if row.get("configuration_id") != configuration_id:
-        row = {}
-    row |= {"schema_version": SCHEMA_VERSION, "configuration_id": configuration_id, **sections}
-    _check_content(row)
-    write_text(folder / ROW_NAME, json.dumps(row, indent=1, allow_nan=False, sort_keys=True) + "\n")
-
-
-def _check_content(row: Row) -> None:
-    present = {name: shape for name, shape in _SECTIONS.items() if name in row}
-    check_shape(row, {"configuration_id": str, **present}, "")
-    if row["schema_version"] < 1:
-        raise ValueError("its schema version is below 1")
-    references = row.get("references", {})
-    for numbers in (row.get("udr", {}), references.get("exact", {}), references.get("random", {})):
-        for number in numbers.values():
-            float(number)  # JSON integers have no size limit
-    tried = row.get("card", {}).get("settings_tried")
-    if tried is not None and tried < 1:
-        raise ValueError("card.settings_tried is below 1")
-
-
-@dataclass(frozen=True)
-class RowRuns:
-    """The finished seeds of one configuration, in order."""
-
-    runs: list[tuple[RunFolder, Record]]
-
-    @property
-    def spec(self) -> RunSpec:
-        return RunSpec.from_record(self.runs[0][1])
-
-    @property
-    def folders(self) -> list[Path]:
-        """Those that hold its seed folders. There are several when the seeds were split among machines."""
-        return list(dict.fromkeys(folder.path.resolve().parent for folder, _ in self.runs))
-
-    @property
-    def succeeded(self) -> list[tuple[RunFolder, Record]]:
-        return [(folder, record) for folder, record in self.runs if record["status"] == "ok"]
-
-
-def group_rows(folders: Iterable[RunFolder]) -> list[RowRuns]:
-    rows: dict[str, dict[int, tuple[RunFolder, Record]]] = {}
-    for folder in folders:
-        record = read_record(folder.record)
-        seeds = rows.setdefault(RunSpec.from_record(record).configuration_id, {})
-        if record["seed"] in seeds:
-            raise InputError(
-                f"{seeds[record['seed']][0].path} and {folder.path} hold the same run. Leave one of them out."
-            )
-        seeds[record["seed"]] = folder, record
-    return [RowRuns([seeds[seed] for seed in sorted(seeds)]) for seeds in rows.values()]
+    stored = read_row(folder) or {}
+    if stored.get("configuration_id") != configuration_id:
+        stored = {}
+    stored |= {"schema_version": SCHEMA_VERSION, "configuration_id": configuration_id, **sections}
+    check_schema(stored, _SCHEMA)
+    write_text(folder / ROW_NAME, json.dumps(stored, indent=1, allow_nan=False, sort_keys=True) + "\n")

@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import dbench
-import dbench.cli.plot
 from dbench.cli.main import main
 from dbench.figures.common.plotting import figure_names
 
@@ -54,9 +53,12 @@ def plot(tmp_path, capsys):
     return command
 
 
-def test_the_help_names_every_figure():
-    listed = [line.split()[0] for line in dbench.cli.plot.__doc__.splitlines() if line.startswith("  ")]
-    assert sorted(listed) == figure_names()
+
+
+def test_the_help_names_every_figure(capsys):
+    with pytest.raises(SystemExit):
+        main(["plot", "--help"])
+    assert set(figure_names()) <= set(capsys.readouterr().out.split())
 
 
 def test_one_seed_gets_all_that_applies(plot, row):

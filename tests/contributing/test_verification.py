@@ -78,7 +78,7 @@ def test_a_budget_that_is_not_the_protocols_is_caught(results, capsys):
 
 def test_a_record_outside_the_schema_is_caught(results, capsys):
     edit_record(record_paths(results)[0], lambda record: record.update(notices=7))
-    assert "breaks the record schema at $.notices" in verify(capsys, 1, results)
+    assert "breaks the schema at $.notices" in verify(capsys, 1, results)
     assert main(["submit", "results"]) == 2
 
 

@@ -9,7 +9,7 @@ from dbench.evaluation.references import References
 from dbench.evaluation.representations import scored_rows
 from dbench.evaluation.scores import add_scores
 from dbench.results.record import new_record
-from dbench.results.row import RowRuns
+from dbench.results.row import Row
 from dbench.results.store import RunFolder
 from tests.contributing.parts import in_scratch_folder  # noqa: F401
 from tests.support import grid_dataset, model_for, spec_for
@@ -18,7 +18,7 @@ from tests.support import grid_dataset, model_for, spec_for
 def row_of(model, dataset, metrics, *bindings):
     record = new_record(spec_for(model, dataset, *bindings))
     add_scores(record, model_for(model, *bindings, dataset=dataset), dataset, metrics)
-    return RowRuns([(RunFolder(Path("row/seed-0")), record)])
+    return Row([record], {record["id"]: RunFolder(Path("row/seed-0"))})
 
 
 def test_exact_codes_reach_the_ceiling_and_random_ones_the_floor():
@@ -45,7 +45,7 @@ def test_a_table_is_scored_once_on_the_runs_own_rows():
     first, second = (references.of(row, dataset) for row in rows)
     assert first == second
     assert seen == [50, 50, 44, 44]
-    assert first["exact"] == first["random"] == rows[0].runs[0][1]["scores"]
+    assert first["exact"] == first["random"] == rows[0].records[0]["scores"]
     assert first["exact"]["total"] == dataset.factors[scored_rows(dataset, 50)].sum()
 
 

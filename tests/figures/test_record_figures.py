@@ -4,10 +4,11 @@ import pytest
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.figures import hyperparameter
-from dbench.figures.common.seeds import RANKS, choose_seeds
+from dbench.figures.common.plotting import choose_seeds
 from dbench.metrics.contract import NotApplicable
-from dbench.reporting.grouping import build_tables
+from dbench.reporting.tables import build_tables
 from dbench.results.record import failed_record, new_record
+from dbench.results.row import RANKS
 
 CODE = {"version": 1, "source_digest": None, "settings": {}}
 DIRECTIONS = {"mse": False, "dcimig": True}
@@ -34,7 +35,7 @@ def record(seed, value, scores=DIRECTIONS, steps=10, **settings):
 
 
 def chosen(records, by=None):
-    return [choice.record["seed"] for choice in choose_seeds(records, RANKS, by)]
+    return [choice.record["seed"] for choice in choose_seeds(build_tables(records)[0].rows[0], RANKS, by)]
 
 
 def compare(records):
@@ -45,7 +46,7 @@ def test_seeds_are_ranked_in_the_direction_of_their_score():
     records = [record(seed, value) for seed, value in enumerate([0.5, 0.9, 0.1, 0.7, None])]
     assert chosen(records) == chosen(records, "dcimig") == [1, 0, 2]
     assert chosen(records, "mse") == [2, 3, 1]
-    assert choose_seeds(records, ["best"], "mse")[0].reason == (
+    assert choose_seeds(build_tables(records)[0].rows[0], ["best"], "mse")[0].reason == (
         "seed 2, best of 4 by mse ↓ = 0.1 (1 more failed or lack it)"
     )
 

@@ -18,10 +18,9 @@ from dbench.figures import (
     responses,
     traversals,
 )
+from dbench.figures.common.drawing import number, save_figure
 from dbench.figures.common.images import as_rgb
-from dbench.figures.common.labels import number
 from dbench.figures.common.run import Encoded
-from dbench.figures.common.saving import save_figure
 from dbench.metrics.contract import NotApplicable
 
 MATHTEXT = r"_$\nope{$"

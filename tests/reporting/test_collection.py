@@ -7,7 +7,7 @@ from PIL import Image
 from dbench.errors import InputError
 from dbench.reporting import views
 from dbench.reporting.collection import collect
-from dbench.reporting.references import reference_scores
+from dbench.reporting.tables import reference_scores
 from tests.reporting.records import card, record, references, seeds, store, store_row
 
 
@@ -66,9 +66,9 @@ def test_udr_references_and_card_reach_the_table(tmp_path):
     store_row(tmp_path, records, udr=udr, references=references(0.99, 0.01), card=card(settings_tried=6))
     (table,) = collect([tmp_path]).tables
     assert [cell.text for cell in views.chosen_by_udr(table).lines[0]] == ["dae", "3", "0.800", "1", "0.300"]
-    grid = views.all_seeds(table)
-    assert grid.lines[0][-1].text == "6"
-    assert [(line[0].text, line[2].text) for line in grid.references] == [
+    view = views.all_seeds(table)
+    assert view.lines[0][-1].text == "6"
+    assert [(line[0].text, line[2].text) for line in view.references] == [
         ("exact codes", "0.990"),
         ("random codes", "0.010"),
     ]
@@ -102,4 +102,4 @@ def test_only_a_real_png_is_shown_as_a_traversal(tmp_path, kind):
     else:
         path.write_bytes(b"<svg/>" if kind == "text" else (tmp_path / "other.png").read_bytes()[:200])
     found = collect([tmp_path / "results"])
-    assert only_row(found).extras.traversal is None and "traversal.png" in found.problems[0].describe()
+    assert only_row(found).traversal is None and "traversal.png" in found.problems[0].describe()

@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from dbench.reporting import markdown
 from dbench.reporting.boxplots import boxplot_figure
-from dbench.reporting.commands import reproduce_command
-from dbench.reporting.grouping import build_tables
+from dbench.reporting.formats import escape_markdown, reproduce_command
+from dbench.reporting.tables import build_tables
 from dbench.reporting.text import printable
 from tests.reporting.records import MARKUP, record, seeds
 
@@ -86,7 +85,7 @@ def test_markdown_escaping_round_trips_any_text():
     generator = random.Random(0)
     for _ in range(1000):
         text = "".join(generator.choices("\\`*_{}[]()<>#+-=.!|~$&:;@ a1", k=generator.randint(1, 8))).strip()
-        page = Parsed(GITHUB.render(markdown.escape(text)))
+        page = Parsed(GITHUB.render(escape_markdown(text)))
         assert (page.text.strip(), page.tags) == (text, ["p"] if text else [])
 
 

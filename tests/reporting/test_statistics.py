@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 from dbench.reporting.comparison import difference_of
-from dbench.reporting.statistics import leaders, ranks, summarise, welch_p_value
+from dbench.reporting.tables import leaders, welch_p_value
 from dbench.reporting.text import format_mean, format_seeds
+from dbench.results.row import summarise
 
 
 def samples(seed):
@@ -26,19 +27,19 @@ def test_agrees_with_scipy(seed):
         stats.ttest_ind(a, b, equal_var=False).pvalue
     )
     tied = [round(value, 1) for value in a]
-    assert ranks(tied, higher_is_better=False) == list(stats.rankdata(tied))
     wins = stats.mannwhitneyu(tied, np.round(b, 1)).statistic / (len(a) * len(b))
     assert difference_of(tied, list(np.round(b, 1)), True).probability_a_beats_b == pytest.approx(wins)
     assert difference_of(tied, list(np.round(b, 1)), False).probability_a_beats_b == pytest.approx(1 - wins)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_bootstrap_agrees_with_scipy_and_mirrors(seed):
-    a, b = samples(seed)
-    expected = stats.bootstrap((a, b), lambda x, y, axis: x.mean(axis) - y.mean(axis), method="percentile")
+def test_the_bootstrap_interval_is_the_normal_one_for_many_seeds_and_mirrors(seed):
+    a, b = (list(np.random.default_rng([seed, size]).normal(0, size, size)) for size in (60, 90))
+    reach = 1.96 * math.sqrt(np.var(a) / 60 + np.var(b) / 90)
     low, high = difference_of(a, b, True).interval
-    # Both are Monte Carlo estimates, each with an error of about 1% of the width.
-    assert (low, high) == pytest.approx(tuple(expected.confidence_interval), abs=0.06 * (high - low))
+    # A Monte Carlo estimate, with an error of about 1% of the width.
+    expected = np.mean(a) - np.mean(b) + np.array([-reach, reach])
+    assert (low, high) == pytest.approx(expected, abs=0.03 * (high - low))
     assert difference_of(b, a, True).interval == pytest.approx((-high, -low))
 
 
@@ -49,6 +50,11 @@ def test_one_seed_has_no_error_and_no_interval():
 
 def test_extreme_values_stay_finite():
     assert math.isfinite(summarise([1e300, -1e300, 1e300]).se)
+    # t = √2 on two degrees of freedom, whose two-sided p is 1 - t / √(2 + t²).
+    for unit in (1e-300, 1, 1e299):
+        assert welch_p_value(summarise([0, 2 * unit]), summarise([2 * unit, 4 * unit])) == pytest.approx(
+            1 - 0.5**0.5
+        )
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,17 @@ import random
 import pytest
 
 from dbench.reporting import views
-from dbench.reporting.grouping import build_tables
-from dbench.reporting.overview import overview_grids
-from dbench.reporting.published import published_grids
+from dbench.reporting.overview import overview_views
+from dbench.reporting.tables import build_tables
 from dbench.reporting.terminal import WIDTH, format_records
+from dbench.reporting.views import published_views
 from tests.reporting.records import noisy, record, seeds
 
 
-def texts(grid):
+def texts(view):
     return {
-        line[0].text: dict(zip(grid.headings, (cell.text for cell in line), strict=True))
-        for line in [*grid.lines, *grid.references]
+        line[0].text: dict(zip(view.headings, (cell.text for cell in line), strict=True))
+        for line in [*view.lines, *view.references]
     }
 
 
@@ -120,15 +120,15 @@ def test_best_of_n_is_one_seed_with_the_best_total():
     (table,) = build_tables(
         record("dae", seed, dict(zip(names, one, strict=True))) for seed, one in enumerate(scores)
     )
-    grid = views.best_of_n(table)
-    line = texts(grid)["dae"]
+    view = views.best_of_n(table)
+    line = texts(view)["dae"]
     assert (line["seed"], line["dcimig ↑"], line["jemmig ↑"], line["mse ↓"]) == (
         "1",
         "0.600",
         "0.700",
         "0.900",
     )
-    assert "uses the labels" in grid.title
+    assert "uses the labels" in view.title
 
 
 def test_best_of_n_lowers_an_error_when_there_is_nothing_to_raise():
@@ -144,7 +144,7 @@ def test_overview_ranks_and_the_change_from_xy_to_xycs():
         *seeds("vae", [0.1, 0.1], dataset="xycs"),
         *seeds("ae", [0.3, 0.3], dataset="xycs"),
     ]
-    ranking, change = map(texts, overview_grids(build_tables(records)))
+    ranking, change = map(texts, overview_views(build_tables(records)))
     assert {name: list(line.values())[1:] for name, line in ranking.items()} == {
         "dae": ["1.5", "2.0", "1.0"],
         "vae": ["2.0", "1.0", "3.0"],
@@ -156,20 +156,20 @@ def test_overview_ranks_and_the_change_from_xy_to_xycs():
 
 def test_overview_mixes_neither_protocols_nor_metric_versions():
     xy = seeds("dae", [0.7], dataset="xy")
-    assert overview_grids(build_tables([*xy, *seeds("dae", [0.1], dataset="xycs", protocol="paper")])) == []
+    assert overview_views(build_tables([*xy, *seeds("dae", [0.1], dataset="xycs", protocol="paper")])) == []
     rescored = seeds("dae", [0.1], dataset="xycs", metrics__dcimig__version=2)
-    assert [grid.title for grid in overview_grids(build_tables([*xy, *rescored]))] == [
+    assert [view.title for view in overview_views(build_tables([*xy, *rescored]))] == [
         "Mean rank across datasets: quick"
     ]
 
 
 def test_published_figures_stand_apart_with_their_source():
-    (grid,) = published_grids(*build_tables([record(dataset="3dshapes-rendered")]))
-    assert texts(grid)["vae"]["dcimig ↑"] == "0.22"
-    assert "gf_score ↓" not in grid.headings and not grid.lines
-    assert "the real 3dshapes" in grid.title and "Cha and Thiyagalingam" in grid.notes[0]
-    assert published_grids(*build_tables([record(protocol="smoke")])) == []
-    assert published_grids(*build_tables([record(dataset="mine")])) == []
+    (view,) = published_views(*build_tables([record(dataset="3dshapes-rendered")]))
+    assert texts(view)["vae"]["dcimig ↑"] == "0.22"
+    assert "gf_score ↓" not in view.headings and not view.lines
+    assert "the real 3dshapes" in view.title and "Cha and Thiyagalingam" in view.notes[0]
+    assert published_views(*build_tables([record(protocol="smoke")])) == []
+    assert published_views(*build_tables([record(dataset="mine")])) == []
 
 
 def test_overview_follows_a_model_whose_label_differs_between_tables():
@@ -178,7 +178,7 @@ def test_overview_follows_a_model_whose_label_differs_between_tables():
         *seeds("dae", [0.1], dataset="xy", model__version=2),
         *seeds("dae", [0.5], dataset="xyc"),
     ]
-    (ranking,) = map(texts, overview_grids(build_tables(records)))
+    (ranking,) = map(texts, overview_views(build_tables(records)))
     assert {name: line["overall ↓"] for name, line in ranking.items()} == {
         "dae (version=1)": "1.0",
         "dae (version=2)": "–",
@@ -187,6 +187,13 @@ def test_overview_follows_a_model_whose_label_differs_between_tables():
 
 def test_datasets_with_no_model_in_common_are_ranked_apart():
     pairs = [("dae", "xy"), ("dae", "xyc"), ("additive", "balls-a"), ("additive", "balls-b"), ("pca", "mine")]
-    grids = overview_grids(build_tables(record(model, dataset=dataset) for model, dataset in pairs))
-    assert [grid.headings[2:] for grid in grids] == [["balls-a ↓", "balls-b ↓"], ["xy ↓", "xyc ↓"]]
-    assert [grid.lines[0][1].text for grid in grids] == ["1.0", "1.0"]
+    views = overview_views(build_tables(record(model, dataset=dataset) for model, dataset in pairs))
+    assert [view.headings[2:] for view in views] == [["balls-a ↓", "balls-b ↓"], ["xy ↓", "xyc ↓"]]
+    assert [view.lines[0][1].text for view in views] == ["1.0", "1.0"]
+
+
+def test_equal_means_share_their_rank():
+    means = {"dae": 0.9, "vae": 0.9, "ae": 0.1}
+    records = [one for model in means for data in "ab" for one in seeds(model, [means[model]], dataset=data)]
+    (ranking,) = map(texts, overview_views(build_tables(records)))
+    assert [ranking[model]["a ↓"] for model in means] == ["1.5", "1.5", "3.0"]

@@ -9,8 +9,8 @@ import pytest
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.reporting.collection import collect
+from dbench.reporting.formats import lay_out
 from dbench.reporting.outputs import TEXT_FORMATS
-from dbench.reporting.pages import lay_out
 from dbench.results.record import failed_record, read_record, write_record
 from tests.reporting.records import VERSION_1, record, store
 
@@ -45,10 +45,9 @@ def test_the_schema_describes_ok_and_failed_records(tmp_path):
         {"model": {}},
     ],
 )
-def test_the_schema_and_the_reader_refuse_the_same_faults(tmp_path, change):
+def test_a_record_outside_the_schema_is_refused(tmp_path, change):
     write_record(tmp_path / "result.json", record() | change)
-    assert not VALIDATOR.is_valid(record() | change)
-    with pytest.raises(InputError, match="not a valid result record"):
+    with pytest.raises(InputError, match="not a valid result record: it breaks the schema at"):
         read_record(tmp_path / "result.json")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from dbench.config.spec import plain
 from dbench.errors import InputError
 from dbench.reporting.text import format_seeds, format_settings, printable
-from dbench.results.row import RowRuns
+from dbench.results.row import Row
 
 SETTINGS_NAME = "settings.gin"
 BLANK_CARD = {"description": "", "authors": "", "source": "", "settings_tried": None}
@@ -27,11 +27,11 @@ def checked_card(fields: Mapping[str, Any]) -> dict[str, Any]:
     return card
 
 
-def card_as_markdown(row: RowRuns, card: Mapping[str, Any], picture: str | None) -> str:
+def card_as_markdown(row: Row, card: Mapping[str, Any], picture: str | None) -> str:
     """The names in the heading and the command have been checked. All other text stands in code blocks."""
     spec = row.spec
     model, dataset, protocol = spec.model["name"], spec.dataset["name"], spec.protocol["name"]
-    failed = [record["seed"] for _, record in row.runs if record["status"] != "ok"]
+    failed = [record["seed"] for record in row.failed]
     code = spec.model["source_digest"]
     facts = {
         "Authors": card["authors"],
@@ -40,7 +40,7 @@ def card_as_markdown(row: RowRuns, card: Mapping[str, Any], picture: str | None)
         "Supervision": spec.model["supervision"],
         "Settings": format_settings(plain(spec.model["settings"])) or "none",
         "Settings tried": card["settings_tried"],
-        "Seeds": format_seeds(range(len(row.runs))),
+        "Seeds": format_seeds(range(len(row.records))),
         "Failed seeds": format_seeds(failed) or "none",
     }
     plugin = " --plugin FILE" if code else ""
@@ -54,7 +54,7 @@ def card_as_markdown(row: RowRuns, card: Mapping[str, Any], picture: str | None)
         "To train it again, from this folder:",
         _fenced(
             f"dbench run{plugin} --model {model} --dataset {dataset} --protocol {protocol} "
-            f"--seeds {len(row.runs)} --gin-file {SETTINGS_NAME} --out ~/dbench-results"
+            f"--seeds {len(row.records)} --gin-file {SETTINGS_NAME} --out ~/dbench-results"
         ),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -18,7 +18,7 @@ from dbench.execution import runner
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options
 from dbench.results.record import Record
-from dbench.results.row import RowRuns
+from dbench.results.row import Row
 from dbench.results.store import RunFolder
 from dbench.training.devices import choose_devices, describe_environment
 
@@ -29,7 +29,7 @@ RETRAINED_ELSEWHERE = 0.1
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Repetition:
     folder: RunFolder
     tolerance: str  # with its reason
     mismatches: list[str]
@@ -37,9 +37,9 @@ class Comparison:
 
 def repeat(
     runs: Sequence[tuple[RunFolder, Record]], retrain: bool, dataset: str | None, options: Mapping[str, Any]
-) -> list[Comparison]:
+) -> list[Repetition]:
     """Only the stored values are used: no text of a record is parsed as gin or run."""
-    checked, comparisons = set(), []
+    checked, repetitions = set(), []
     with tempfile.TemporaryDirectory() as temporary:
         batches: dict[Options, list[tuple[Job, RunFolder, Record]]] = {}
         for index, (folder, record) in enumerate(runs):
@@ -49,7 +49,8 @@ def repeat(
                 require_current_code(spec)
                 dataset_of(spec, dataset)
             metrics = {
-                name: one["settings"] for name, one in current_metrics(RowRuns([(folder, record)])).items()
+                name: one["settings"]
+                for name, one in current_metrics(Row([record], {record["id"]: folder})).items()
             }
             scratch = RunFolder(Path(temporary, str(index)))
             if not retrain:
@@ -63,8 +64,8 @@ def repeat(
                 if (fresh := job.folder.read()) is None:
                     raise InputError(f"Cannot repeat {folder.path}: {problems[0]}")
                 share, reason = _tolerance(record, execution, retrain)
-                comparisons.append(Comparison(folder, reason, list(_mismatches(record, fresh, share))))
-    return comparisons
+                repetitions.append(Repetition(folder, reason, list(_mismatches(record, fresh, share))))
+    return repetitions
 
 
 def _lend_weights(folder: RunFolder, scratch: RunFolder) -> None:

@@ -1,14 +1,9 @@
 """What a leaderboard row must satisfy. Each rule raises an InputError that says how to meet it."""
 
-import functools
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.resources import files
 from typing import Any
-
-import jsonschema
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Scopes, built_in_files, built_in_layer
@@ -19,29 +14,14 @@ from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import current_metrics
 from dbench.registry import NETWORKS
-from dbench.reporting.text import format_seeds, shortened
-from dbench.results.record import Record
-from dbench.results.row import RowRuns
+from dbench.reporting.text import format_seeds
+from dbench.results.row import Row
 from dbench.results.store import RunFolder, find_runs
 from dbench.settings import resolve_settings
 
 _SMOKE = "smoke"
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
 _RECORD_AGAIN = "Delete those result.json files and repeat the `dbench run`, which keeps the weights."
-
-
-def require_schema(folder: RunFolder, record: Record) -> None:
-    if error := jsonschema.exceptions.best_match(_validator().iter_errors(record)):
-        raise InputError(
-            f"{folder.record} breaks the record schema at {error.json_path}: {shortened(error.message, 200)}. "
-            "Restore it from a copy, or delete it and repeat the run's command."
-        )
-
-
-@functools.cache
-def _validator() -> Any:
-    schema = json.loads(files("dbench.results").joinpath("result.schema.json").read_bytes())
-    return jsonschema.validators.validator_for(schema)(schema)
 
 
 def require_safe_names(spec: RunSpec) -> None:
@@ -88,8 +68,8 @@ def protocol_changes(spec: RunSpec) -> list[str]:
     return [name for name, (stored, real) in pairs.items() if plain(stored) != plain(real)]
 
 
-def require_every_seed(row: RowRuns) -> None:
-    seeds = [record["seed"] for _, record in row.runs]
+def require_every_seed(row: Row) -> None:
+    seeds = row.seeds
     if seeds != list(range(len(seeds))):
         raise InputError(
             f"The seeds are {format_seeds(seeds)}, but a row holds seeds 0 to n - 1, failures included, so that "
@@ -97,8 +77,8 @@ def require_every_seed(row: RowRuns) -> None:
         )
 
 
-def require_nothing_left_out(row: RowRuns) -> None:
-    given = {folder.path.resolve() for folder, _ in row.runs}
+def require_nothing_left_out(row: Row) -> None:
+    given = {folder.path.resolve() for folder in row.run_folders.values()}
     for path in sorted(path for parent in row.folders for path in parent.glob("seed-*")):
         if path.is_dir() and path.resolve() not in given:
             if RunFolder(path).record.exists():
@@ -106,7 +86,7 @@ def require_nothing_left_out(row: RowRuns) -> None:
             raise InputError(f"{path} is unfinished, and seeds may not be dropped. Repeat its `dbench run`.")
 
 
-def require_one_code_version(rows: Sequence[RowRuns]) -> None:
+def require_one_code_version(rows: Sequence[Row]) -> None:
     codes: dict[tuple[str, ...], Any] = {}
     for row in rows:
         spec = row.spec
@@ -117,7 +97,7 @@ def require_one_code_version(rows: Sequence[RowRuns]) -> None:
                 f"These results mix code versions of {spec.model['name']!r}, one of them in {row.folders[0]}. "
                 "Give only the folder of the current version."
             )
-        versions = [record["environment"].get("versions") for _, record in row.succeeded]
+        versions = [record["environment"].get("versions") for record in row.ok]
         releases = {repr(one.get("dbench") if isinstance(one, dict) else None) for one in versions}
         if len(releases) > 1:
             raise InputError(
@@ -126,11 +106,12 @@ def require_one_code_version(rows: Sequence[RowRuns]) -> None:
             )
 
 
-def require_uniform_scores(row: RowRuns) -> dict[str, dict[str, Any]]:
+def require_uniform_scores(row: Row) -> dict[str, dict[str, Any]]:
     """Every seed has every metric, as the protocol sets it. Returns the metrics' settings."""
     headings = current_metrics(row)
     settings = stored_metric_settings(row.spec, list(headings))
-    for folder, record in row.succeeded:
+    for record in row.ok:
+        folder = row.folder_of(record)
         if not record["scores"]:
             raise InputError(
                 f"{folder.record} has no scores. Add some with `dbench evaluate RESULTS --metrics`."
@@ -145,7 +126,7 @@ def require_uniform_scores(row: RowRuns) -> dict[str, dict[str, Any]]:
     return settings
 
 
-def require_honest_labels(row: RowRuns, dataset: Dataset) -> RunSpec:
+def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     """Resolve the row's own choices afresh. Returns that spec, which holds checked values only."""
     spec = row.spec
     own: dict[str, Mapping[str, Any]] = {
@@ -163,20 +144,21 @@ def require_honest_labels(row: RowRuns, dataset: Dataset) -> RunSpec:
     if expected["networks"]["latent_size"] != spec.networks["latent_size"]:
         raise InputError("These runs are custom in networks.latent_size. Train again without that binding.")
     # The id does not cover labels such as the supervision and the overrides.
-    for folder, record in row.runs:
+    for record in row.records:
         for section in (name for name in expected if record[name] != expected[name]):
             raise InputError(
-                f"{folder.record} does not describe its {section} as today's defaults would. {_RECORD_AGAIN}"
+                f"{row.folder_of(record).record} does not describe its {section} as today's defaults would. "
+                f"{_RECORD_AGAIN}"
             )
     return replace(fresh, metrics=require_uniform_scores(row))
 
 
-def require_continuation(row: RowRuns, submitted: RunFolder) -> None:
+def require_continuation(row: Row, submitted: RunFolder) -> None:
     """A resubmission may add seeds and metrics, but neither drop nor change any."""
     parent = submitted.path.parent
     if not any(parent.glob(f"*/{submitted.record.name}")):
         return
-    records = {record["id"]: record for _, record in row.runs}
+    records = {record["id"]: record for record in row.records}
     for folder in find_runs([parent]):
         old = folder.read() or {}
         if (new := records.get(old["id"])) is None:

@@ -23,10 +23,10 @@ from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
 from dbench.plugins import blaming_plugin
 from dbench.reporting.collection import collect
+from dbench.reporting.formats import lay_out
 from dbench.reporting.outputs import write_leaderboard
-from dbench.reporting.pages import lay_out
 from dbench.results.record import write_record
-from dbench.results.row import TRAVERSAL_NAME, RowRuns, group_rows, read_row, update_row
+from dbench.results.row import TRAVERSAL_NAME, Row, group_rows, read_row, update_row
 from dbench.results.store import RunFolder, find_runs
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ RECORDS = "records"
 
 @dataclass(frozen=True)
 class _Accepted:
-    row: RowRuns
+    row: Row
     dataset: Dataset
     settings: RunSpec  # resolved afresh
     card: dict[str, Any]
@@ -52,8 +52,6 @@ def submit(
         with _naming(row):
             standards.require_safe_names(row.spec)
             standards.require_real_protocol(row.spec)
-            for folder, record in row.runs:
-                standards.require_schema(folder, record)
     standards.require_one_code_version(rows)
     accepted = [_accept(row, to, card, dataset) for row in rows]
     references = References()
@@ -81,7 +79,7 @@ def rebuild_tables(to: Path) -> list[str]:
     return [problem.describe(full_paths=True) for problem in collection.problems if problem.fault]
 
 
-def _accept(row: RowRuns, to: Path, card: Mapping[str, Any], source: str | None) -> _Accepted:
+def _accept(row: Row, to: Path, card: Mapping[str, Any], source: str | None) -> _Accepted:
     spec = row.spec
     with _naming(row):
         standards.require_every_seed(row)
@@ -91,7 +89,7 @@ def _accept(row: RowRuns, to: Path, card: Mapping[str, Any], source: str | None)
         standards.require_continuation(row, target)
         dataset = dataset_of(spec, source)
         settings = standards.require_honest_labels(row, dataset)
-        for folder, _ in row.succeeded:
+        for folder in map(row.folder_of, row.ok):
             if not folder.weights.exists():
                 raise InputError(
                     f"{folder.weights} is missing. Submit from the folder that `dbench run` wrote."
@@ -108,7 +106,7 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
     row, dataset = accepted.row, accepted.dataset
     folder = RunFolder.of(row.spec, out).path.parent
     log.info("Computing UDR, reference scores and a traversal for %s on %s.", folder.name, dataset.name)
-    for _, record in row.runs:
+    for record in row.records:
         write_record(RunFolder.of(RunSpec.from_record(record), out).record, record)
     sections = {
         "udr": row_udr(row, dataset),
@@ -118,8 +116,8 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
     update_row(folder, row.spec.configuration_id, **sections)
     picture = None
     # The first seed, not the best looking one.
-    for run, record in row.succeeded[:1]:
-        model, _ = load_weights(RunSpec.from_record(record), run, dataset)
+    for record in row.ok[:1]:
+        model, _ = load_weights(RunSpec.from_record(record), row.folder_of(record), dataset)
         if model.can_decode:
             save_traversal(model, dataset, folder / (picture := TRAVERSAL_NAME))
     write_text(folder / SETTINGS_NAME, "\n".join(settings_as_gin(accepted.settings)) + "\n")
@@ -139,7 +137,7 @@ def _copy(staged: Path, records: Path) -> None:
 
 
 @contextmanager
-def _naming(row: RowRuns) -> Iterator[None]:
+def _naming(row: Row) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -8,18 +8,17 @@ from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
 from dbench.errors import InputError
 from dbench.results.record import Record, read_record
-from dbench.results.row import ROW_NAME, RowRuns, group_rows, read_row
+from dbench.results.row import ROW_NAME, Row, group_rows, read_row
 from dbench.results.store import RunFolder, find_runs
 
 
-def inspect_records(results: Iterable[str | Path]) -> tuple[list[RowRuns], list[str]]:
+def inspect_records(results: Iterable[str | Path]) -> tuple[list[Row], list[str]]:
     """The rows of the sound records, and every problem found."""
     sound: dict[str, RunFolder] = {}
     problems = []
     for folder in find_runs(results):
         try:
             record = read_record(folder.record)
-            standards.require_schema(folder, record)
             faults = [f"{folder.record} {fault}" for fault in _record_faults(folder, record)]
         except InputError as error:
             faults = [str(error)]
@@ -47,7 +46,7 @@ def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
         yield f"is not marked as custom, but differs from its protocol in {', '.join(changes)}."
 
 
-def _check_row_file(row: RowRuns, parent: Path) -> None:
+def _check_row_file(row: Row, parent: Path) -> None:
     stored = read_row(parent)
     if stored is None:
         return
@@ -62,5 +61,5 @@ def _check_row_file(row: RowRuns, parent: Path) -> None:
         standards.require_every_seed(whole)
         standards.require_one_code_version([whole])
         ranked = stored.get("udr", {}).keys()
-        if ranked and ranked != {record["id"] for _, record in whole.succeeded}:
+        if ranked and ranked != {record["id"] for record in whole.ok}:
             raise InputError(f"Its {ROW_NAME} was made for other seeds than those that are there.")

@@ -5,7 +5,6 @@ import logging
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,23 +14,23 @@ from matplotlib.figure import Figure
 
 import dbench.figures
 from dbench.errors import InputError, suggest
+from dbench.figures.common.drawing import paper_style, save_animation, save_figure
 from dbench.figures.common.run import TrainedRun
-from dbench.figures.common.saving import save_animation, save_figure
-from dbench.figures.common.seeds import RANKS, Choice, choose_seeds
-from dbench.figures.common.style import paper_style
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.collection import collect
-from dbench.reporting.rows import Row
-from dbench.reporting.tables import Table
+from dbench.reporting.tables import ScoreTable
 from dbench.reporting.text import file_name_part
-from dbench.results.record import read_record
-from dbench.results.store import RunFolder, find_runs, require_writable
+from dbench.results.record import Record
+from dbench.results.row import RANKS, Row
+from dbench.results.store import require_writable
 
 log = logging.getLogger(__name__)
+# What the two papers choose their pictured seeds by. The first that a row has is the default.
+_USUAL_SCORES = ("lms_tree", "lms_spearman", "dcimig")
 
 
 @dataclass(frozen=True)
-class Request:
+class PlotRequest:
     out: Path
     figures: str = "all"
     select: str = ",".join(RANKS)
@@ -40,11 +39,18 @@ class Request:
     dataset: str | None = None
 
 
+@dataclass(frozen=True)
+class Choice:
+    record: Record
+    tag: str  # ends its files' names
+    reason: str
+
+
 def figure_names() -> list[str]:
     return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if not one.ispkg]
 
 
-def plot(results: Sequence[str | Path], request: Request) -> Iterator[Path]:
+def plot(results: Sequence[str | Path], request: PlotRequest) -> Iterator[Path]:
     """Yields each file once it is written. What cannot be drawn is raised last, so that it stops nothing else."""
     names = _chosen("figure", request.figures, figure_names())
     ranks = _chosen("selection", request.select, RANKS)
@@ -54,23 +60,14 @@ def plot(results: Sequence[str | Path], request: Request) -> Iterator[Path]:
         if problem.fault:
             log.warning("%s", problem.describe(full_paths=True))
     tables = collection.tables
-    choices = [[choose_seeds(row.records, ranks, request.by) for row in table.rows] for table in tables]
+    choices = [[choose_seeds(row, ranks, request.by) for row in table.rows] for table in tables]
     require_writable(request.out)
-    plotter = _Plotter(request, modules, _folders_by_run(results))
+    plotter = _Plotter(request, modules)
     for table, seeds in zip(tables, choices, strict=True):
         for row, chosen in zip(table.rows, seeds, strict=True):
             yield from plotter.draw_row(table, row, chosen)
         yield from plotter.draw_table(table)
     plotter.raise_what_is_missing()
-
-
-def _folders_by_run(results: Sequence[str | Path]) -> dict[str, RunFolder]:
-    """Of two copies of a run, the one with weights wins."""
-    folders = {}
-    for folder in sorted(find_runs(results), key=lambda folder: folder.weights.exists()):
-        with suppress(InputError):  # `collect` has named it
-            folders[read_record(folder.record)["id"]] = folder
-    return folders
 
 
 def _chosen(kind: str, text: str, known: Sequence[str]) -> list[str]:
@@ -82,25 +79,23 @@ def _chosen(kind: str, text: str, known: Sequence[str]) -> list[str]:
 
 
 class _Plotter:
-    def __init__(
-        self, request: Request, modules: Mapping[str, ModuleType], folders: Mapping[str, RunFolder]
-    ) -> None:
-        self._request, self._modules, self._folders = request, modules, folders
+    def __init__(self, request: PlotRequest, modules: Mapping[str, ModuleType]) -> None:
+        self._request, self._modules = request, modules
         self._drawn: set[str] = set()
         self._reasons: dict[str, str] = {}
         self._errors: list[InputError] = []
 
-    def draw_row(self, table: Table, row: Row, choices: Sequence[Choice]) -> Iterator[Path]:
+    def draw_row(self, table: ScoreTable, row: Row, choices: Sequence[Choice]) -> Iterator[Path]:
         subject = f"{row.label} on {table.title}"
         folder = (
             self._request.out / table.name / f"{file_name_part(row.model['name'])}-{row.configuration_id[:8]}"
         )
         for choice in choices:
             log.info("%s: %s.", subject, choice.reason)
-            run = TrainedRun(self._folders[choice.record["id"]], choice.record, self._request.dataset)
+            run = TrainedRun(row.folder_of(choice.record), choice.record, self._request.dataset)
             yield from self._each("draw", subject, partial(self._draw_run, run, folder, choice, subject))
 
-    def draw_table(self, table: Table) -> Iterator[Path]:
+    def draw_table(self, table: ScoreTable) -> Iterator[Path]:
         def draw(name: str, module: ModuleType) -> Iterator[Path]:
             for tag, (title, figure) in module.compare(table).items():
                 yield self._save(figure, f"{title}\n{table.title}", self._request.out / table.name, name, tag)
@@ -151,3 +146,31 @@ class _Plotter:
                 yield from paths
         for text, names in skipped.items():
             log.warning("Skipped %s for %s: %s.", ", ".join(names), subject, text)
+
+
+def choose_seeds(row: Row, ranks: Sequence[str], by: str | None) -> list[Choice]:
+    directions = {
+        name: about["higher_is_better"]
+        for record in row.ok
+        for metric in record["metrics"].values()
+        for name, about in metric["scores"].items()
+        if name in record["scores"] and about["higher_is_better"] is not None
+    }
+    if row.ok and by is not None and by not in directions:
+        raise InputError(
+            f"{row.model['name']} on {row.spec.dataset['name']} has no score {by!r} to rank "
+            f"seeds by. {suggest(by, directions)} `dbench evaluate` adds scores."
+        )
+    by = by or next((name for name in (*_USUAL_SCORES, *directions) if name in directions), None)
+    if len(row.ok) <= 1 or by is None:
+        first = (row.ok or row.records)[0]
+        reason = ", as there is no score to rank by" if len(row.ok) > 1 else ""
+        return [Choice(first, f"seed-{first['seed']}", f"seed {first['seed']}{reason}")]
+    totals = row.totals({by: directions[by]})
+    rule = f"of {len(totals)} by {by} {'↑' if directions[by] else '↓'}"
+    others = f" ({lacking} more failed or lack it)" if (lacking := len(row.records) - len(totals)) else ""
+    return [
+        Choice(one, rank, f"seed {one['seed']}, {rank} {rule} = {one['scores'][by]:.3g}{others}")
+        for rank in ranks
+        if (one := row.choose_seed(totals, rank))
+    ]

@@ -14,8 +14,9 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
-from dbench.metrics.columns import Floats
+from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
 from dbench.metrics.contract import NotApplicable
+from dbench.metrics.information import Entropies
 from dbench.models.contract import Model
 from dbench.networks.pixels import to_unit_range
 from dbench.results.record import Record
@@ -23,6 +24,7 @@ from dbench.results.store import RunFolder
 
 _ROWS = 5000
 _TAIL = 0.005
+CODE_BINS = 20
 
 
 class Encoded:
@@ -95,3 +97,17 @@ class TrainedRun:
         require_same_code(spec)
         dataset = dataset_of(spec, self.source)
         return Encoded(load_weights(spec, self.folder, dataset)[0], dataset)
+
+
+def information_shares(encoded: Encoded) -> Floats:
+    """K x L: I(factor; latent) / H(factor), counted as `mig` does."""
+
+    def classes(name: str, values: Floats) -> np.ndarray:
+        continuous = name in encoded.dataset.continuous_factors
+        return relabel(cut_into_bins(values, CODE_BINS) if continuous else values)
+
+    entropies = Entropies.count(
+        np.stack([classes(name, values) for name, values in encoded.factors.items()]),
+        np.stack([cut_into_bins(code, CODE_BINS) for code in encoded.codes.T]),
+    )
+    return divide(entropies.mutual, entropies.factors)

@@ -1,0 +1,170 @@
+"""What every figure is drawn with: its look, its labels, panels and scatter plots, and the way to its file."""
+
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from dbench.errors import InputError
+from dbench.figures.common.run import Encoded
+from dbench.files import replacing
+from dbench.reporting.text import printable, shortened
+
+# Okabe and Ito's colours, without the yellow. Markers and dashes tell lines apart in grey too.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^DvP"
+_DASHES = ("-", "--", ":")
+_SETTINGS = {
+    "text.parse_math": False,  # a $ in a user's name stays a $
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "savefig.dpi": 200,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+_ACROSS = 4
+_WIDE_RATIO = 30
+_MOST_POINTS = 3000
+_MARGIN = 0.1
+_TITLE_LETTERS_PER_INCH = 13
+_FRAME_MILLISECONDS = 80
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[index % len(_COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
+        "markersize": 3,
+        "linewidth": 1.1,
+    }
+
+
+def user_text(text: str) -> str:
+    """A name from a dataset or a model, as one short line."""
+    return printable(shortened(text, 32))
+
+
+def latent_name(index: int) -> str:
+    return f"z{index}"
+
+
+def number(value: float, span: float) -> str:
+    """With the digits that tell values apart on a scale of `span`."""
+    if span <= 0:
+        return f"{value:.4g}"
+    place = math.floor(math.log10(span)) - 1
+    if not (rounded := round(value, -place)):
+        return "0"
+    return f"{rounded:.{max(4, math.floor(math.log10(abs(rounded))) - place + 1)}g}"
+
+
+def label_latent_axis(axis: Axis, index: int, low: float, span: float) -> None:
+    axis.set_label_text(latent_name(index))
+    crowded = len(number(low + span / 3, span)) > 5
+    axis.set_major_locator(MaxNLocator(3 if crowded else 5, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value, span)))
+    if crowded:
+        axis.set_tick_params(labelrotation=30, labelsize="small")
+
+
+def panels(count: int, extra_height: float = 0, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+    rows = math.ceil(count / _ACROSS)
+    columns = math.ceil(count / rows)
+    figure = Figure(figsize=(max(3.6, 2.4 * columns), 2.1 * rows + extra_height), layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False, sharey=sharey).flat)
+    for spare in grid[count:]:
+        spare.remove()
+    return figure, grid[:count]
+
+
+def use_log_scale_if_wide(axis: Axis, values: ArrayLike) -> None:
+    if 0 < _WIDE_RATIO * np.min(values) < np.max(values):
+        axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
+        # The stock labels are mathtext, which is switched off for the sake of users' text.
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def colourings(encoded: Encoded) -> list[str | None]:
+    """The factors to colour by, or None alone for plain points."""
+    return [*encoded.factors] if encoded.factors else [None]
+
+
+def scatter_codes(
+    axes: Axes, encoded: Encoded, pair: tuple[int, int], factor: str | None, with_key: bool = True
+) -> None:
+    # Shuffled, or the last class of a factor would cover the others.
+    shown = np.random.default_rng(0).permutation(len(encoded.codes))[:_MOST_POINTS]
+    x, y = encoded.codes[shown][:, pair].T
+    size = 3 if len(shown) > 500 else 8
+    points = axes.scatter(x, y, size, line_style(0)["color"], linewidths=0, rasterized=True)
+    if factor is not None:
+        values = encoded.factors[factor]
+        points.set(array=values[shown], cmap="viridis", clim=(values.min(), values.max()), facecolor=None)
+        if with_key:
+            key = axes.inset_axes((1.06, 0, 0.06, 1))
+            ticks = MaxNLocator(5, integer=factor not in encoded.dataset.continuous_factors)
+            axes.figure.colorbar(points, cax=key, ticks=ticks)
+            key.set_title(user_text(factor), size="medium")
+    for name, axis, latent in zip(("xlim", "ylim"), (axes.xaxis, axes.yaxis), pair, strict=True):
+        low, high = encoded.ranges[latent]
+        span = high - low or max(abs(low), 1)
+        axes.set(**{name: (low - _MARGIN * span, high + _MARGIN * span)})
+        label_latent_axis(axis, latent, low, span)
+    axes.set_box_aspect(1)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    try:
+        with replacing(path) as temporary:
+            yield temporary
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror}. Make room, or choose another folder."
+        ) from error
+
+
+def save_figure(figure: Figure, title: str, path: Path) -> Path:
+    """The title goes above the figure's own area, which keeps its layout."""
+    width = int(_TITLE_LETTERS_PER_INCH * figure.get_figwidth())
+    figure.text(
+        0.5,
+        1,
+        "\n".join(textwrap.fill(line, width) for line in title.splitlines()),
+        ha="center",
+        va="bottom",
+        size="large",
+    )
+    with writing(path) as temporary:
+        figure.savefig(temporary, bbox_inches="tight")
+    return path
+
+
+def save_animation(frames: Sequence[Image.Image], path: Path) -> Path:
+    with writing(path) as temporary:
+        frames[0].save(
+            temporary, save_all=True, append_images=frames[1:], duration=_FRAME_MILLISECONDS, loop=0
+        )
+    return path
