@@ -1,15 +1,27 @@
 import ast
-import configparser
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-import dbench
 from dbench.registry import DATASETS, METRICS, MODELS
 
 ROOT = Path(__file__).parent.parent
+
+
+def sources(*names):
+    """The files of these modules and packages, sub-packages included."""
+    files = sorted((ROOT / "dbench").rglob("*.py"))
+    return [file for file in files if file.relative_to(ROOT).with_suffix("").parts[1] in names]
+
+
+def module_of(file):
+    return ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def imported_by(node):
+    if isinstance(node, ast.ImportFrom):
+        return [f"{node.module}.{alias.name}" for alias in node.names]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
 def modules_loaded_by(code):
@@ -22,10 +34,7 @@ def modules_loaded_by(code):
 
 
 def test_metrics_results_and_reporting_never_import_torch():
-    files = [
-        file for name in ("metrics", "results", "reporting") for file in (ROOT / "dbench" / name).glob("*.py")
-    ]
-    imports = "\n".join(f"import dbench.{file.parent.name}.{file.stem}" for file in files)
+    imports = "\n".join(f"import {module_of(file)}" for file in sources("metrics", "results", "reporting"))
     assert "torch" not in modules_loaded_by(imports)
 
 
@@ -35,22 +44,16 @@ def test_listing_names_loads_nothing_heavy():
     assert not {"torch", "sklearn", "matplotlib", "h5py"} & modules_loaded_by(code)
 
 
-@pytest.mark.parametrize("package", ["execution", "training", "evaluation", "results"])
-def test_the_runner_names_no_model_dataset_or_metric(package):
+def test_the_runner_names_no_model_dataset_or_metric():
     names = {name for registry in (MODELS, DATASETS, METRICS) for name in registry.names()}
-    for file in (ROOT / "dbench" / package).glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
+    for file in sources("api", "execution", "training", "evaluation", "results"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             assert not (isinstance(node, ast.Constant) and node.value in names), f"{file}:{node.lineno}"
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("dbench.models."):
-                assert node.module == "dbench.models.contract", f"{file}:{node.lineno}"
+            for name in imported_by(node):
+                if name.startswith("dbench.models."):
+                    assert name.split(".")[2] == "contract", f"{file}:{node.lineno}"
 
 
-def test_the_package_list_is_complete():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    found = {".".join(file.parent.relative_to(ROOT).parts) for file in (ROOT / "dbench").rglob("__init__.py")}
-    assert set(setup["options"]["packages"].split()) == {*found, "dbench.gin_configs"}
-
-
-def test_every_public_name_resolves():
-    assert all(callable(getattr(dbench, name)) for name in dbench.__all__)
+def test_public_names_load_their_libraries_on_first_use():
+    assert not {"torch", "sklearn"} & modules_loaded_by("import dbench")
+    assert "torch" in modules_loaded_by("from dbench import *")

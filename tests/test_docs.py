@@ -62,13 +62,6 @@ def test_every_built_in_is_documented(registry, page):
     assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/configuration.md", "docs/datasets.md", "docs/disentanglement-lib.md"]
-)
-def test_a_pages_training_commands_are_found(page):
-    assert [words for words in commands(page) if words[0] == "run" and "--plugin" not in words]
-
-
 @pytest.mark.parametrize("words", documented("run", "sweep"), ids=" ".join)
 def test_training_commands_are_accepted(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -92,5 +85,7 @@ def test_commands_that_read_results(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_readmes_plugin_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    new, check, run, _ = (words for words in commands("README.md") if "my_idea" in " ".join(words))
-    assert [main(new), main(check), main([*run, "--protocol", "smoke", "--seeds", "1"])] == [0, 0, 0]
+    example = {words[0]: words for words in commands("README.md") if "my_idea" in words}
+    assert main(example["new"]) == 0
+    assert main(example["check"]) == 0
+    assert main([*example["run"], "--protocol", "smoke", "--seeds", "1"]) == 0

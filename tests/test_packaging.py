@@ -57,9 +57,8 @@ def test_an_installed_copy_is_whole_and_works_outside_the_checkout(checkout, tmp
     assert files_under(site / "dbench") == expected
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
-    where = call(
-        sys.executable, "-c", "from dbench.config.gin_reader import BUILT_IN; print(BUILT_IN)", **outside
-    )
+    script = "from importlib.resources import files; print(files('dbench.gin_configs'))"
+    where = call(sys.executable, "-c", script, **outside)
     assert Path(where.strip()).is_relative_to(site)
     run = ["run", "--model", "dae", "--dataset", "xy", "--protocol", "smoke", "--metrics", "dcimig"]
     assert "dcimig" in call(site / "bin" / "dbench", *run, **outside)

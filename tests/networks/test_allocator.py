@@ -1,3 +1,4 @@
+import os
 import platform
 import subprocess
 import sys
@@ -24,7 +25,10 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_later_steps_fault_no_pages_in():
+    # These would tune or replace the allocator in both processes.
+    tuning = ("MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(tuning)}
     kept, default = (
-        int(subprocess.check_output([sys.executable, "-c", STEPS, how])) for how in ("keep", "no")
+        int(subprocess.check_output([sys.executable, "-c", STEPS, how], env=plain)) for how in ("keep", "no")
     )
     assert kept < default / 10
