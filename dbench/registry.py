@@ -43,6 +43,11 @@ class Entry:
         return self._identify() if self._identify else None
 
     @property
+    def code(self) -> dict[str, Any]:
+        """What identifies it in a record."""
+        return {"name": self.name, "version": self.version, "source_digest": self.source_digest}
+
+    @property
     def summary(self) -> str:
         return _first_line(self.target.__doc__)
 

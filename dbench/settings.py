@@ -66,11 +66,17 @@ def check_setting(owner: str, declared: Mapping[str, inspect.Parameter], name: s
 
 
 def resolve_settings(
-    owner: str, target: Callable[..., Any], given: Mapping[str, Any], *, partial: bool = False
+    owner: str,
+    target: Callable[..., Any],
+    given: Mapping[str, Any],
+    *,
+    partial: bool = False,
+    complete: bool = False,
 ) -> dict[str, Any]:
     """Every setting of `target`, defaults included, checked and in canonical form.
 
     With `partial`, a setting that has neither a default nor a value is left out instead of refused.
+    With `complete`, one that was ADDED_LATER is there even at its default.
     """
     declared = declared_settings(target)
     checked = {name: check_setting(owner, declared, name, value) for name, value in given.items()}
@@ -84,7 +90,11 @@ def resolve_settings(
             continue
         default = check_setting(owner, declared, name, parameter.default)
         value = checked.get(name, default)
-        if value != default or ADDED_LATER not in getattr(parameter.annotation, "__metadata__", ()):
+        if (
+            complete
+            or value != default
+            or ADDED_LATER not in getattr(parameter.annotation, "__metadata__", ())
+        ):
             resolved[name] = value
     return resolved
 

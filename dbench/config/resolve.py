@@ -6,13 +6,20 @@ from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Layer, Scopes, Values, built_in_layer
+from dbench.config.protocol import (
+    FIXED_TRAINING,
+    conditions,
+    protocol_layers,
+    protocol_values,
+    shared_sections,
+)
 from dbench.config.scoring import resolve_metrics
-from dbench.config.spec import BUDGET, Evaluation, NetworkChoice, RunSpec, Training
+from dbench.config.spec import Evaluation, RunSpec, Training
 from dbench.datasets.catalogue import declared_dataset_settings, resolve_dataset_settings
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.metrics.scoring import select_metrics
-from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS, Entry
+from dbench.registry import DATASETS, METRICS, MODELS, Entry
 from dbench.settings import resolve_settings
 
 _LATENT_SIZE_WITHOUT_FACTORS = 10
@@ -28,28 +35,29 @@ def resolve(
     """The settings of one leaderboard row. No data is read: `with_data` completes the result."""
     entry = _model_entry(model)
     dataset_name = DATASETS.spell(dataset) if dataset in DATASETS else dataset
-    shared = [built_in_layer("datasets", dataset_name), built_in_layer("protocols", protocol)]
-    published = [*shared, built_in_layer("models", entry.name)]
+    published = [*protocol_layers(dataset_name, protocol), built_in_layer("models", entry.name)]
     scopes = Scopes(entry.name, dataset_name, protocol)
-    by_protocol = Scopes("", dataset_name, protocol).values(shared)
+    by_protocol = protocol_values(dataset_name, protocol)
     by_default = scopes.values(published)
     chosen = scopes.values([*published, *user_layers])
 
     scored = [owner for owner in chosen if owner in METRICS and owner != entry.name]
-    scoring_changes = _changes(_scoring(by_protocol, scored), _scoring(chosen, scored))
-    protocol_changes = _changes(_budget(by_protocol), _budget(chosen)) | scoring_changes
+    protocol_changes = _changes(_fixed(by_protocol, scored), _fixed(chosen, scored))
+    scoring_changes = {
+        key: value
+        for key, value in protocol_changes.items()
+        if key.partition(".")[0] in ("evaluation", *scored)
+    }
     data = resolve_dataset_settings(dataset, chosen["dataset"])
     usual_data = resolve_dataset_settings(dataset, by_default["dataset"])
-    choice = NetworkChoice(**resolve_settings("networks", NetworkChoice, chosen["networks"]))
-    family = NETWORKS.get(choice.family)
-    evaluation = Evaluation(**resolve_settings("evaluation", Evaluation, chosen["evaluation"]))
-    settings = resolve_settings(entry.name, entry.target, chosen[entry.name])
+    shared = shared_sections(chosen)
+    usual_metrics = resolve_settings("evaluation", Evaluation, chosen["evaluation"])["metrics"]
     return RunSpec(
         model={
-            **_code(entry),
+            **entry.code,
             "supervision": entry.target.supervision,  # type: ignore[attr-defined]
-            "settings": settings,
-            "overrides": _method_changes(entry, by_default, chosen),
+            "settings": resolve_settings(entry.name, entry.target, chosen[entry.name]),
+            "overrides": _changes(_method(entry, by_default), _method(entry, chosen)),
         },
         dataset={
             "name": dataset_name,
@@ -58,14 +66,10 @@ def resolve(
             "overrides": _changes(_flat("dataset", usual_data), _flat("dataset", data)),
         },
         protocol={"name": protocol, "custom": bool(protocol_changes), "overrides": protocol_changes},
-        networks={
-            **_code(family),
-            "latent_size": choice.latent_size,
-            "settings": resolve_settings(family.name, family.target, chosen[family.name]),
-        },
-        training=resolve_settings("training", Training, chosen["training"]),
-        evaluation={"rows": evaluation.rows, "overrides": scoring_changes},
-        metrics=resolve_metrics(select_metrics(evaluation.metrics if metrics is None else metrics), chosen),
+        networks=shared["networks"],
+        training=shared["training"],
+        evaluation={**shared["evaluation"], "overrides": scoring_changes},
+        metrics=resolve_metrics(select_metrics(usual_metrics if metrics is None else metrics), chosen),
     )
 
 
@@ -95,10 +99,6 @@ def _model_entry(name: str) -> Entry:
     return entry
 
 
-def _code(entry: Entry) -> dict[str, Any]:
-    return {"name": entry.name, "version": entry.version, "source_digest": entry.source_digest}
-
-
 def _flat(owner: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{owner}.{name}": value for name, value in settings.items()}
 
@@ -107,29 +107,15 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, A
     return {key: after[key] for key in sorted(after) if key not in before or before[key] != after[key]}
 
 
-def _budget(values: Values) -> dict[str, Any]:
-    training = resolve_settings("training", Training, values["training"])
-    choice = resolve_settings("networks", NetworkChoice, values["networks"])
-    family = NETWORKS.get(choice["family"])
-    return {
-        **_flat("training", {name: training[name] for name in BUDGET}),
-        **_flat("networks", choice | {"family": family.name}),
-        **_flat(family.name, resolve_settings(family.name, family.target, values[family.name])),
-    }
-
-
-def _scoring(values: Values, metrics: Sequence[str]) -> dict[str, Any]:
-    flat = {"evaluation.rows": resolve_settings("evaluation", Evaluation, values["evaluation"])["rows"]}
-    for name, settings in resolve_metrics(metrics, values).items():
-        flat |= _flat(name, settings)
+def _fixed(values: Values, metrics: Sequence[str]) -> dict[str, Any]:
+    flat = conditions(shared_sections(values, complete=True))
+    for name in metrics:
+        flat |= _flat(name, resolve_settings(name, METRICS.get(name).target, values[name], complete=True))
     return flat
 
 
-def _method_changes(entry: Entry, by_default: Values, chosen: Values) -> dict[str, Any]:
-    def method(values: Values) -> dict[str, Any]:
-        training = resolve_settings("training", Training, values["training"])
-        own = resolve_settings(entry.name, entry.target, values[entry.name], partial=True)
-        optimiser = {name: value for name, value in training.items() if name not in BUDGET}
-        return _flat(entry.name, own) | _flat("training", optimiser)
-
-    return _changes(method(by_default), method(chosen))
+def _method(entry: Entry, values: Values) -> dict[str, Any]:
+    training = resolve_settings("training", Training, values["training"], complete=True)
+    own = resolve_settings(entry.name, entry.target, values[entry.name], partial=True, complete=True)
+    optimiser = {name: value for name, value in training.items() if name not in FIXED_TRAINING}
+    return _flat(entry.name, own) | _flat("training", optimiser)

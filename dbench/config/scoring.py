@@ -6,6 +6,7 @@ from typing import Any
 
 from dbench.config.layers import Scopes, built_in_layer
 from dbench.config.overrides import Overrides
+from dbench.config.protocol import protocol_values
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import resolve_dataset_settings
 from dbench.registry import DATASETS, METRICS
@@ -40,9 +41,7 @@ def dataset_settings(
 
 def stored_metric_settings(spec: RunSpec, metrics: Sequence[str]) -> dict[str, dict[str, Any]]:
     """The settings that `metrics` would have had if the run had asked for them at the start."""
-    dataset, protocol = spec.dataset["name"], spec.protocol["name"]
-    layers = [built_in_layer("datasets", dataset), built_in_layer("protocols", protocol)]
-    given = Scopes("", dataset, protocol).values(layers)
+    given = protocol_values(spec.dataset["name"], spec.protocol["name"])
     for key, value in spec.evaluation["overrides"].items():
         owner, _, name = key.partition(".")
         given[owner][name] = value

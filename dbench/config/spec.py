@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from dbench.hashing import digest
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.settings import (
+    ADDED_LATER,
     AtLeastTwo,
     Momentum,
     NonNegativeFloat,
@@ -28,11 +29,13 @@ class Training:
     learning_rate: PositiveFloat = 1e-3
     betas: tuple[Momentum, Momentum] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0.0
-    schedule: Literal["constant", "cosine", "one_cycle"] = "constant"
+    schedule: Literal["constant", "cosine", "one_cycle", "trapezoid"] = "constant"
     precision: Literal["float32", "bfloat16"] = "float32"
+    # Train on this many principal components. None: on the pixels.
+    components: Annotated[PositiveInt | None, ADDED_LATER] = None
+    reconstruction: Annotated[Literal["cross_entropy", "squared_error"], ADDED_LATER] = "cross_entropy"
 
 
-# The protocol fixes these. The other training settings are a method's own.
 BUDGET = ("steps", "batch_size", "validate_every")
 
 

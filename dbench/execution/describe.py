@@ -47,11 +47,12 @@ def settings_as_gin(spec: RunSpec) -> list[str]:
         "evaluation": {"rows": spec.evaluation["rows"], "metrics": list(spec.metrics)},
         **spec.metrics,
     }
-    return [
-        f"{owner}.{name} = {plain(value)!r}"
-        for owner, values in owners.items()
-        for name, value in values.items()
-    ]
+    settings = {
+        f"{owner}.{name}": value for owner, values in owners.items() for name, value in values.items()
+    }
+    # A setting that was added later is stored only among the overrides when it is bound to its default.
+    settings = {**settings, **spec.model["overrides"], **spec.protocol["overrides"], **settings}
+    return [f"{key} = {plain(value)!r}" for key, value in settings.items()]
 
 
 def _placement(options: Options, pending: int) -> str:

@@ -24,7 +24,9 @@ from dbench.hashing import digest
 from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, MODELS
 from dbench.results.store import RunFolder, require_writable
-from dbench.training.building import build_model
+from dbench.training.batches import DeviceImages
+from dbench.training.building import build_model, build_observation
+from dbench.training.rehearsal import rehearse
 
 _MAX_SEEDS = 100_000
 
@@ -113,6 +115,7 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
         if key not in loaded and not (dry_run and needs_fetching(row)):
             loaded[key] = load_dataset(row.dataset_source, **row.spec.dataset["settings"])
     jobs: dict[tuple[str, int], Job] = {}
+    data_of: dict[RunFolder, Dataset] = {}
     for key, row in zip(keys, rows, strict=True):
         if key in loaded:
             spec = with_data(row.spec, loaded[key])
@@ -123,11 +126,23 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
             )
             configuration = spec.configuration_id
             for seeded in (replace(spec, seed=seed) for seed in row.seeds):
-                jobs[configuration, seeded.seed] = Job(seeded, source, RunFolder.of(seeded, out))
+                jobs[configuration, seeded.seed] = job = Job(seeded, source, RunFolder.of(seeded, out))
+                data_of[job.folder] = loaded[key]
     if not dry_run:
+        untrained = {job.folder.path.parent: job for job in jobs.values() if not job.folder.record.exists()}
+        for job in untrained.values():
+            _prepare_data(job.spec, data_of[job.folder])
         _announce(jobs.values())
     # Seed 0 of every row first, so that a table fills evenly.
     return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def _prepare_data(spec: RunSpec, dataset: Dataset) -> None:
+    """Fill the cache with what the runs will observe: once, in sight, and off their clocks."""
+    observation = build_observation(spec.training_settings, dataset)
+    images = DeviceImages(dataset, dataset.training_rows, torch.device("cpu"))
+    images.fit(observation)
+    images.observed(observation)
 
 
 def _announce(jobs: Iterable[Job]) -> None:
@@ -160,6 +175,6 @@ def require_suitable(spec: RunSpec, dataset: Dataset) -> None:
         )
     try:
         with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
-            build_model(spec, dataset)
+            rehearse(build_model(spec, dataset), dataset)
     except InputError as error:
         raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error

@@ -70,5 +70,6 @@ class Additive(NonAdditive):
         return AdditiveDecoder(self.latent_blocks, networks)
 
     def block_images(self, codes: Tensor) -> Tensor:
-        """B x blocks x C x H x W. With `background`, they sum to `decode(codes)`."""
-        return torch.stack(self.decoder.parts(codes), dim=1) / self.pixel_scale
+        """B x blocks x C x H x W. Up to a constant image, such as `background`, they sum to `decode(codes)`."""
+        parts = [self.context.observation.restore_difference(part) for part in self.decoder.parts(codes)]
+        return torch.stack(parts, dim=1) / self.pixel_scale

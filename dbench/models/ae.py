@@ -1,7 +1,6 @@
 from torch import Tensor
 
 from dbench.models.contract import Context, Losses, Model
-from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
 
 
@@ -9,7 +8,7 @@ from dbench.registry import register_model
 class Autoencoder(Model):
     """Plain autoencoder: reconstruction alone.
 
-    Loss = R, the Bernoulli cross-entropy summed over pixels and averaged over the batch.
+    Loss = R, the protocol's reconstruction loss.
     """
 
     def __init__(self, context: Context) -> None:
@@ -21,7 +20,7 @@ class Autoencoder(Model):
         return self.encoder(images)
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self.decoder(codes).sigmoid()
+        return self.context.to_images(self.decoder(codes))
 
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
-        return Losses(cross_entropy(self.decoder(self.encode(batch)), batch))
+        return Losses(self.context.reconstruction(self.decoder(self.encode(batch)), batch, step))

@@ -1,7 +1,7 @@
 """What the harness asks of a model."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dbench.config.spec import Training
 from dbench.datasets.groupings import Grouping
 from dbench.networks.family import Networks
+from dbench.networks.observation import BernoulliPixels, Observation
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class Context:
     networks: Networks
     training: Training
     training_size: int  # images
+    observation: Observation = field(default_factory=BernoulliPixels)
+
+    def reconstruction(self, outputs: Tensor, batch: Tensor, step: Tensor) -> Tensor:
+        """The protocol's loss R on a decoder's outputs: summed over an image, and averaged over the batch."""
+        return self.observation.reconstruction(outputs, batch, step)
+
+    def to_images(self, outputs: Tensor) -> Tensor:
+        """The images that a decoder's outputs stand for, once it has been trained on `reconstruction`."""
+        return self.observation.to_images(outputs)
 
     def adam(self, parameters: Iterable[nn.Parameter], **changes: Any) -> torch.optim.Optimizer:
         """Adam with the `training.*` settings, except for `changes`."""
@@ -51,7 +61,7 @@ class Losses:
 
 
 class TrainingImages(Protocol):
-    """The training set without its factors."""
+    """The training set without its factors, as `loss` gets it."""
 
     def __len__(self) -> int: ...
 
@@ -67,6 +77,7 @@ class Model(nn.Module):
 
     Write `__init__`, `encode` and `loss`; the rest is optional. Images are float tensors in [0, 1],
     B x C x H x W. Raise `InputError` from `__init__` to refuse a context that the method does not suit.
+    In training, batches hold what the protocol observes; the context's encoders take that as well as images.
     """
 
     # Models are ranked only against others with the same supervision.
@@ -79,6 +90,7 @@ class Model(nn.Module):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self.context = context
+        self._observation = context.observation  # so that it is saved and moved with the weights
 
     def encode(self, images: Tensor) -> Tensor:
         """The representation, B x L. In evaluation mode it is deterministic and ignores the rest of the batch."""

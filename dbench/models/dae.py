@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from dbench.errors import InputError
 from dbench.models.contract import Context, Losses, Model, TrainingImages
-from dbench.models.pca import singular_values
-from dbench.networks.pixels import cross_entropy
+from dbench.networks.pca import singular_values
 from dbench.registry import register_model
 from dbench.settings import ADDED_LATER, Fraction, PositiveFloat
 
@@ -23,7 +22,7 @@ class DAE(Model):
     """Disentangling autoencoder with Euler encoding (Cha and Thiyagalingam 2023).
 
     z = minmax(encoder(x)) · gain · Λ + offset is the code. The decoder reads (cos 2πz, sin 2πz), after
-    interpolation noise during training. Loss = Bernoulli cross-entropy, averaged over pixels.
+    interpolation noise during training. Loss = R, the protocol's reconstruction loss, averaged over pixels.
 
     `singular_ratios` pins the paper's S̄ (Table 12); None takes it from a PCA of the training images.
     `euler`, `normalisation` and `interpolation` switch the layers off, for the ablations of Table 11.
@@ -93,13 +92,15 @@ class DAE(Model):
         return euler_encoding(self.encode(images)) if self.euler else None
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self._logits(codes).sigmoid()
+        return self.context.to_images(self._outputs(codes))
 
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         codes = self.encode(batch)
         if self.training:
             codes = self._perturbed(codes, step)
-        return Losses(cross_entropy(self._logits(codes), batch) / math.prod(batch.shape[1:]))
+        return Losses(
+            self.context.reconstruction(self._outputs(codes), batch, step) / math.prod(batch.shape[1:])
+        )
 
     def facts(self) -> dict[str, Any]:
         return {"lambda": [float(f"{scale:.6g}") for scale in self.scales.tolist()]}
@@ -117,7 +118,7 @@ class DAE(Model):
             sd = sd + nearest_different_distance(codes)
         return codes + sd * torch.randn_like(codes)
 
-    def _logits(self, codes: Tensor) -> Tensor:
+    def _outputs(self, codes: Tensor) -> Tensor:
         return self.decoder(euler_encoding(codes) if self.euler else codes)
 
 

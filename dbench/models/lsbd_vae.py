@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from dbench.models.contract import Context, Losses, Model, TrainingImages
-from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
 
 _WALK_STEPS = 10
@@ -48,11 +47,15 @@ class LSBDVAE(Model):
 
     def decode(self, codes: Tensor) -> Tensor:
         angles = 2 * math.pi * (codes + self.cuts)
-        return self.decoder(torch.stack([angles.cos(), angles.sin()], dim=2).flatten(1)).sigmoid()
+        return self.context.to_images(
+            self.decoder(torch.stack([angles.cos(), angles.sin()], dim=2).flatten(1))
+        )
 
     def loss(self, batch: Any, step: Tensor) -> Losses:
         centres, log_time = self.posterior(batch)
-        reconstruction = cross_entropy(self.decoder(diffuse(centres, log_time).flatten(1)), batch)
+        reconstruction = self.context.reconstruction(
+            self.decoder(diffuse(centres, log_time).flatten(1)), batch, step
+        )
         kl = circle_kl(log_time)
         return Losses(reconstruction + kl, reconstruction=reconstruction, kl=kl)
 

@@ -5,7 +5,6 @@ from torch.nn.functional import normalize
 from dbench.datasets.groupings import LabelledPairs, Paths
 from dbench.models.contract import Context, Groups, Losses
 from dbench.models.lsbd_vae import LSBDVAE, circle_kl, diffuse
-from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
 from dbench.settings import AtLeastTwo, Fraction, NonNegativeFloat, PositiveInt
 
@@ -28,7 +27,9 @@ class _LabelledLSBDVAE(LSBDVAE):
         centres, log_time = self.posterior(images)
         points = diffuse(centres, log_time).unflatten(0, batch.offsets.shape[:2])
         targets = aligned(points, batch.offsets)
-        reconstruction = cross_entropy(self.decoder(targets.flatten(0, 1).flatten(1)), images)
+        reconstruction = self.context.reconstruction(
+            self.decoder(targets.flatten(0, 1).flatten(1)), images, step
+        )
         kl, dispersion = circle_kl(log_time), (points - targets).square().sum((1, 2, 3)).mean()
         objective = reconstruction + kl + self.weight * dispersion
         return Losses(objective, reconstruction=reconstruction, kl=kl, dispersion=dispersion)

@@ -45,7 +45,7 @@ class NonAdditive(Model):
 
     def decode(self, codes: Tensor) -> Tensor:
         """Not clipped to [0, 1]: clipping would undo an additive decoder's additivity."""
-        return self.background + self.decoder(codes) / self.pixel_scale
+        return self.context.observation.restore(self.background + self.decoder(codes) / self.pixel_scale)
 
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         aid = (1 - step / (_AID_SHARE * self.context.training.steps)).clamp(min=0)
@@ -57,7 +57,7 @@ class NonAdditive(Model):
         # On a CPU, looking at the step costs nothing, and saves the blur once it has faded.
         if not self.blur or (runs_fast(sd) and sd == 0):
             return Losses(residual.square().mean())
-        return Losses(blurred_mean_square(residual, sd))
+        return Losses(blurred_mean_square(self.context.observation.restore_difference(residual), sd))
 
 
 def blurred_mean_square(images: Tensor, sd: Tensor) -> Tensor:

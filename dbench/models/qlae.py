@@ -12,7 +12,7 @@ from dbench.settings import AtLeastTwo, NonNegativeFloat, PositiveInt
 class QLAE(QuantisedAutoencoder):
     """Quantised-latent autoencoder: each latent takes one of a few learnt values (Hsu et al. 2023).
 
-    The code q_j is the value nearest to the encoder's output e_j. Loss = mean cross-entropy +
+    The code q_j is the value nearest to the encoder's output e_j. Loss = R per pixel +
     w·mean (sg(e) − q)² + w·mean (e − sg(q))². Decoupled `weight_decay` on the weight matrices is part of the method.
     """
 
@@ -39,7 +39,7 @@ class QLAE(QuantisedAutoencoder):
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         outputs = self.encoder(batch)
         codes = self.quantise(outputs)
-        reconstruction = self.reconstruction(straight_through(outputs, codes), batch)
+        reconstruction = self.reconstruction(straight_through(outputs, codes), batch, step)
         pulls = mse_loss(codes, outputs.detach()) + mse_loss(outputs, codes.detach())
         return Losses(
             reconstruction + self.commitment * pulls, reconstruction=reconstruction, quantisation=pulls

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context, Model
-from dbench.networks.pixels import cross_entropy
 
 
 class QuantisedAutoencoder(Model):
@@ -19,11 +18,11 @@ class QuantisedAutoencoder(Model):
         self.decoder = context.networks.decoder(self.size)
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self.decoder(codes).sigmoid()
+        return self.context.to_images(self.decoder(codes))
 
-    def reconstruction(self, codes: Tensor, images: Tensor) -> Tensor:
-        """Cross-entropy as a mean over pixels, which these methods' weights assume."""
-        return cross_entropy(self.decoder(codes), images) / math.prod(images.shape[1:])
+    def reconstruction(self, codes: Tensor, images: Tensor, step: Tensor) -> Tensor:
+        """R as a mean over pixels, which these methods' weights assume."""
+        return self.context.reconstruction(self.decoder(codes), images, step) / math.prod(images.shape[1:])
 
 
 def straight_through(continuous: Tensor, quantised: Tensor) -> Tensor:

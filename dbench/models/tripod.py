@@ -15,7 +15,7 @@ from dbench.settings import AtLeastTwo, NonNegativeFloat, PositiveInt
 class Tripod(QuantisedAutoencoder):
     """Tripod: quantised latents, an independence penalty and a curvature penalty together (Hsu et al. 2024).
 
-    The code is tanh(e), rounded to fixed levels. Loss = mean cross-entropy + λ₁·KLM + λ₂·NHP. NHP is the
+    The code is tanh(e), rounded to fixed levels. Loss = R per pixel + λ₁·KLM + λ₂·NHP. NHP is the
     off-diagonal share of the Hessian of the decoder's hidden activations, along each latent's own spread.
 
     The authors take that share for each image (`per_image`), which needs smooth activations. With ReLUs, some
@@ -46,7 +46,7 @@ class Tripod(QuantisedAutoencoder):
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         bounded = self.encoder(batch).tanh()
         codes, spread = self.quantise(bounded), bounded.std(0, correction=0) + 1e-6
-        reconstruction = self.reconstruction(codes, batch)
+        reconstruction = self.reconstruction(codes, batch, step)
         dependence, curvature = kernel_multiinformation(codes, spread), self.normalised_hessian(codes, spread)
         objective = reconstruction + self.independence_weight * dependence + self.hessian_weight * curvature
         return Losses(

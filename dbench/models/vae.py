@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context, Losses, Model
-from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
 
 
@@ -28,7 +27,7 @@ class Posterior(NamedTuple):
 class VAE(Model):
     """Variational autoencoder (Kingma and Welling 2014).
 
-    Loss = R + KL, with R the Bernoulli cross-entropy summed over pixels. The code is the posterior mean.
+    Loss = R + KL, with R the protocol's reconstruction loss. The code is the posterior mean.
     A variant overrides `regulariser`.
     """
 
@@ -41,7 +40,7 @@ class VAE(Model):
         return self.encoder(images)[:, : self.context.latent_size]
 
     def decode(self, codes: Tensor) -> Tensor:
-        return self.decoder(codes).sigmoid()
+        return self.context.to_images(self.decoder(codes))
 
     def posterior(self, images: Tensor) -> Posterior:
         return Posterior.drawn(*self.encoder(images).chunk(2, dim=1))
@@ -53,6 +52,6 @@ class VAE(Model):
         return self.loss_given(self.posterior(batch), batch, step)
 
     def loss_given(self, posterior: Posterior, batch: Tensor, step: Tensor) -> Losses:
-        reconstruction = cross_entropy(self.decoder(posterior.sample), batch)
+        reconstruction = self.context.reconstruction(self.decoder(posterior.sample), batch, step)
         regulariser = self.regulariser(posterior, step)
         return Losses(reconstruction + regulariser, reconstruction=reconstruction, kl=posterior.kl())

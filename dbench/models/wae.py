@@ -4,7 +4,6 @@ from torch import Tensor
 from dbench.models.ae import Autoencoder
 from dbench.models.contract import Context, Losses
 from dbench.models.divergences import Kernel, mmd
-from dbench.networks.pixels import cross_entropy
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat
 
@@ -24,7 +23,7 @@ class WAE(Autoencoder):
 
     def loss(self, batch: Tensor, step: Tensor) -> Losses:
         codes = self.encode(batch)
-        reconstruction = cross_entropy(self.decoder(codes), batch)
+        reconstruction = self.context.reconstruction(self.decoder(codes), batch, step)
         discrepancy = mmd(codes, torch.randn_like(codes), self.kernel)
         return Losses(
             reconstruction + self.mmd_weight * discrepancy, reconstruction=reconstruction, mmd=discrepancy

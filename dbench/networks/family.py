@@ -12,6 +12,8 @@ class Networks:
     Every model under one protocol builds from the same family, so rows of a table differ in method alone.
     """
 
+    nonlinearities: tuple[type[nn.Module], ...] = (nn.ReLU, nn.LeakyReLU)
+
     def __init__(self, image_shape: tuple[int, int, int]) -> None:
         self.image_shape = image_shape  # channels, height, width
 
@@ -32,7 +34,7 @@ class Networks:
         A decoder that is no plain sequence of layers gives its own output instead.
         """
         layers = list(decoder) if isinstance(decoder, nn.Sequential) else [decoder]
-        ends = [index for index, layer in enumerate(layers) if isinstance(layer, nn.ReLU | nn.LeakyReLU)][:-1]
+        ends = [index for index, layer in enumerate(layers) if isinstance(layer, self.nonlinearities)][:-1]
         ends = ends or [len(layers) - 1]
         activations = []
         with _running_statistics(decoder):

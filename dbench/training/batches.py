@@ -1,7 +1,7 @@
 """Training images as batches on a device."""
 
-import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,22 +12,33 @@ from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid, Grouping
 from dbench.hashing import digest, stream_seed
 from dbench.models.contract import Groups
+from dbench.networks.observation import Components, Observation
 from dbench.networks.pixels import to_unit_range
+from dbench.training import projection
 from dbench.training.devices import has_room_for
 
 _UPLOAD_BYTES = 2**26
 
 
 class DeviceImages:
-    """Some rows of a dataset, without their factors. They stay uint8: on the device if they fit there."""
+    """Some rows of a dataset, without their factors. They stay as stored, and on the device if they fit there."""
 
     def __init__(self, dataset: Dataset, rows: np.ndarray, device: torch.device) -> None:
         self._dataset, self._rows, self._device = dataset, rows, device
-        fits = has_room_for(device, len(rows) * math.prod(dataset.image_shape))
-        self._resident = self._upload() if fits else None
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def fit(self, observation: Observation) -> None:
+        if isinstance(observation, Components):
+            projection.fit(observation, self._dataset)
+
+    def observed(self, observation: Observation) -> "DeviceImages":
+        """The same rows, as a fitted `observation` has them."""
+        if not isinstance(observation, Components):
+            return self
+        coefficients = projection.coefficients(observation, self._dataset)
+        return _DeviceCoefficients(self._dataset, self._rows, self._device, coefficients)
 
     def shuffled(self, batch_size: int, seed: int, first_step: int = 0) -> Iterator[Tensor]:
         """Endless full batches. Each epoch's order follows from the seed, so resuming needs no state."""
@@ -55,30 +66,50 @@ class DeviceImages:
             f"{name}-{digest([self._dataset.fingerprint, self._rows.tolist()])[:16]}", compute
         )
 
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        return self._dataset.images(rows)
+
+    def _as_batch(self, stored: Tensor) -> Tensor:
+        return to_unit_range(stored)
+
     def _batches(self, positions: np.ndarray, batch_size: int) -> Iterator[Tensor]:
-        starts = range(0, len(positions), batch_size)
+        parts = (slice(start, start + batch_size) for start in range(0, len(positions), batch_size))
         if self._resident is not None:
             on_device = _send(positions, self._device)
-            for start in starts:
-                yield to_unit_range(self._resident[on_device[start : start + batch_size]])
+            for part in parts:
+                yield self._as_batch(self._resident[on_device[part]])
         else:
-            for start in starts:
-                yield read_images(
-                    self._dataset, self._rows[positions[start : start + batch_size]], self._device
-                )
+            for part in parts:
+                yield self._as_batch(_send(self._read(self._rows[positions[part]]), self._device))
 
-    def _upload(self) -> Tensor | None:
-        shape = self._dataset.image_shape
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        first = torch.from_numpy(self._read(self._rows[:1]))
+        if not has_room_for(self._device, len(self) * first.nbytes):
+            return None
         try:
-            resident = torch.empty((len(self), *shape), dtype=torch.uint8, device=self._device)
+            resident = first.new_empty((len(self), *first.shape[1:]), device=self._device)
         except torch.OutOfMemoryError:  # another worker took the room meanwhile
             return None
-        size = max(1, _UPLOAD_BYTES // math.prod(shape))
+        size = max(1, _UPLOAD_BYTES // first.nbytes)
         for start in range(0, len(self), size):
-            resident[start : start + size] = torch.from_numpy(
-                self._dataset.images(self._rows[start : start + size])
-            )
+            resident[start : start + size] = torch.from_numpy(self._read(self._rows[start : start + size]))
         return resident
+
+
+class _DeviceCoefficients(DeviceImages):
+    def __init__(self, dataset: Dataset, rows: np.ndarray, device: torch.device, values: np.ndarray) -> None:
+        super().__init__(dataset, rows, device)
+        self._values = values
+
+    def cached(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        return super().cached(f"{name}-of-{self._values.shape[-1]}-components", compute)
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        return self._values[rows]
+
+    def _as_batch(self, stored: Tensor) -> Tensor:
+        return stored
 
 
 def read_images(dataset: Dataset, rows: np.ndarray, device: torch.device) -> Tensor:

@@ -3,27 +3,36 @@
 import torch
 from torch import Tensor, nn
 
-from dbench.config.spec import RunSpec
+from dbench.config.spec import RunSpec, Training
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
 from dbench.models.contract import Context, Model
 from dbench.networks.family import Networks
+from dbench.networks.observation import BernoulliPixels, ComponentNetworks, Components, Observation
 from dbench.registry import MODELS, NETWORKS
 from dbench.settings import resolve_settings
+from dbench.training.projection import component_count
 
 
 def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     """On the CPU, so that a seed starts from the same weights on any device."""
-    height, width, channels = dataset.image_shape
-    shape = (channels, height, width)
+    shape = _image_shape(dataset)
     family, method = NETWORKS.get(spec.networks["name"]), MODELS.get(spec.model["name"])
-    networks = family.target(shape, **resolve_settings(family.name, family.target, spec.networks["settings"]))
     training = spec.training_settings
+    observation = build_observation(training, dataset)
+    layout = resolve_settings(family.name, family.target, spec.networks["settings"])
+    networks = family.target(
+        (1, 1, observation.count) if isinstance(observation, Components) else shape, **layout
+    )
     if training.precision == "bfloat16":
         networks = _HalfPrecisionNetworks(networks)
-    context = Context(shape, spec.networks["latent_size"], networks, training, len(dataset.training_rows))
+    if isinstance(observation, Components):
+        networks = ComponentNetworks(networks, observation)
+    context = Context(
+        shape, spec.networks["latent_size"], networks, training, len(dataset.training_rows), observation
+    )
     torch.manual_seed(stream_seed(spec.seed, "initialisation"))
     model = method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))
     if model.grouping:
@@ -37,6 +46,28 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
                 "It has no loss on single validation images. Add --bind 'training.validate_every=None'."
             )
     return model
+
+
+def build_observation(training: Training, dataset: Dataset) -> Observation:
+    """Components come unfitted. Training fits them, and stored weights bring their own."""
+    if not training.components and not dataset.holds_images:
+        raise InputError("It holds real values and no pixels. Train with --protocol components.")
+    if training.reconstruction == "cross_entropy":
+        if training.components:
+            raise InputError(
+                "Components have no cross-entropy. Add --bind \"training.reconstruction='squared_error'\"."
+            )
+        return BernoulliPixels()
+    if training.components:
+        return Components(
+            _image_shape(dataset), component_count(dataset, training.components), training.steps
+        )
+    return Observation()
+
+
+def _image_shape(dataset: Dataset) -> tuple[int, int, int]:
+    height, width, channels = dataset.image_shape
+    return channels, height, width
 
 
 class _HalfPrecisionNetworks(Networks):

@@ -16,6 +16,7 @@ from dbench.training.devices import random_state, set_random_state
 from dbench.training.history import Diverged, History
 
 _WARM_UP_SHARE = 0.3
+_RISING_STEPS, _FALLING_SHARE = 100, 0.3
 
 
 class Trainer:
@@ -40,6 +41,10 @@ class Trainer:
 
     def steps(self, images: DeviceImages, validation: DeviceImages | None = None) -> Iterator[int]:
         """Train to the end, yielding the count of finished steps after each."""
+        observation = self.model.context.observation
+        if self.step == 0:
+            images.fit(observation)
+        images, validation = images.observed(observation), validation and validation.observed(observation)
         if self.step == 0:
             with torch.no_grad():
                 self.model.prepare(images)
@@ -129,10 +134,15 @@ class Trainer:
 
 
 def learning_rate_share(settings: Training, step: int) -> float:
-    """The share of the full rate. one_cycle (Smith and Topin 2019) rises from 1/25 first; both fall as a cosine."""
+    """The share of the full rate. one_cycle (Smith and Topin 2019) rises from 1/25 first; both fall as a cosine.
+
+    trapezoid rises over 100 steps, and falls linearly over the last 30% of them all.
+    """
     if settings.schedule == "constant":
         return 1.0
     progress = step / settings.steps
+    if settings.schedule == "trapezoid":
+        return min(1.0, (step + 1) / _RISING_STEPS, (1 - progress) / _FALLING_SHARE)
     peak = _WARM_UP_SHARE if settings.schedule == "one_cycle" else 0.0
     if progress < peak:
         return 0.04 + 0.96 * math.sin(progress / peak * math.pi / 2) ** 2

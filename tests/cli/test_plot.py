@@ -53,8 +53,6 @@ def plot(tmp_path, capsys):
     return command
 
 
-
-
 def test_the_help_names_every_figure(capsys):
     with pytest.raises(SystemExit):
         main(["plot", "--help"])

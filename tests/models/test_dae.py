@@ -7,7 +7,7 @@ import torch
 import dbench
 from dbench.errors import InputError
 from dbench.models.dae import MinMax, euler_encoding, latent_scales, nearest_different_distance
-from dbench.models.pca import singular_values
+from dbench.networks.pca import singular_values
 from tests.support import grid_dataset, model_for, random_images, trained, training_images
 
 

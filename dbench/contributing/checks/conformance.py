@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dbench.config.overrides import Overrides
+from dbench.config.protocol import protocol_values, shared_sections
 from dbench.config.resolve import with_data
 from dbench.config.spec import RunSpec
 from dbench.contributing.checks.device_safety import check_device_safety
@@ -54,8 +55,17 @@ def check_models(
         raise InputError("Stopping and resuming takes two steps or more. Raise training.steps.")
     for row in rows:
         with torch.random.fork_rng(devices=[]):
-            findings = list(_Suite(with_data(row.spec, data), data).findings())
+            spec = with_data(row.spec if data.holds_images else _on_components(row.spec), data)
+            findings = list(_Suite(spec, data).findings())
         yield from findings
+
+
+def _on_components(spec: RunSpec) -> RunSpec:
+    """With the observation and the networks of the components protocol."""
+    fixed = shared_sections(protocol_values(PROBE_NAME, "components"))
+    observed = {name: fixed["training"][name] for name in ("components", "reconstruction")}
+    networks = fixed["networks"] | {"latent_size": spec.networks["latent_size"]}
+    return replace(spec, networks=networks, training={**spec.training, **observed})
 
 
 class _Suite:
@@ -121,6 +131,10 @@ class _Suite:
                         "context.latent_size, or refuse them by raising dbench.InputError in __init__."
                     ) from None
                 notes.append(f"It refuses {case}.")
+        try:
+            require_suitable(_on_components(self._spec), self._dataset)
+        except InputError as error:
+            notes.append(f"It cannot train on components. {error.__cause__ or error}")
         return " ".join(notes)
 
     def _gradients(self) -> None:

@@ -1,0 +1,95 @@
+"""Finding out, before any training, that a model was written for cross-entropy on pixels alone.
+
+Such a model would otherwise train on another loss than the rest of its table, or decode wrongly.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.models.contract import Groups, Model
+from dbench.networks.dispatch import stock_layers
+from dbench.networks.observation import BernoulliPixels
+from dbench.plugins import place_in_plugin
+from dbench.training.batches import DeviceImages, read_images
+from dbench.training.loop import Trainer
+
+_CPU = torch.device("cpu")
+_CROSS_ENTROPIES = (functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits)
+_SIGMOIDS = (torch.sigmoid, Tensor.sigmoid, Tensor.sigmoid_, functional.sigmoid)
+_DECODE = "return self.context.to_images(outputs) from decode(), in place of outputs.sigmoid()"
+
+
+def rehearse(model: Model, dataset: Dataset) -> None:
+    """Try a fresh model's loss and decoder on made-up batches, which spoils it. Raises InputError."""
+    if isinstance(model.context.observation, BernoulliPixels):
+        return
+    made_up = _MadeUp(dataset, model)
+    try:
+        with torch.no_grad():
+            model.prepare(made_up)
+        batch = next(Trainer(model, 0, _CPU).batches(made_up))
+        size = (batch.images if isinstance(batch, Groups) else batch).numel()
+        remedy = (
+            "This protocol's loss is squared error, not cross-entropy. On that line, call "
+            f"self.context.reconstruction(outputs, batch, step), and {_DECODE}. Both suit every protocol."
+        )
+        with stock_layers(), _Refusing(_CROSS_ENTROPIES, size, remedy):
+            model.loss(batch, torch.tensor(0))
+        if model.can_decode:
+            _rehearse_decoding(model.eval(), read_images(dataset, dataset.training_rows[:2], _CPU))
+    except Exception as error:
+        cause = str(error)
+        if not isinstance(error, InputError):
+            cause = (
+                f"{type(error).__name__}: {cause.rstrip('.')}. Under this protocol, build on context.networks, "
+                "and take the loss from context.reconstruction."
+            )
+        place = place_in_plugin(error)
+        raise InputError(f"{place}: {cause}" if place else cause) from error
+
+
+@torch.no_grad()
+def _rehearse_decoding(model: Model, images: Tensor) -> None:
+    codes, size = model.encode(images), model.context.observation.observe(images).numel()
+    with _Refusing(_SIGMOIDS, size, f"This protocol's decoders give no logits, so {_DECODE}."):
+        decoded = model.decode(codes)
+    if decoded.shape != images.shape:
+        raise InputError(f"decode() gave shape {tuple(decoded.shape)}, which is no image's: {_DECODE}.")
+
+
+class _Refusing(TorchFunctionMode):
+    """Refuses `functions` on a whole batch. On anything of another size, such as a critic's verdicts, they pass."""
+
+    def __init__(self, functions: tuple[Callable[..., Any], ...], size: int, message: str) -> None:
+        super().__init__()
+        self._functions, self._size, self._message = functions, size, message
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._functions and args and args[0].numel() == self._size:
+            raise InputError(self._message)
+        return func(*args, **(kwargs or {}))
+
+
+class _MadeUp(DeviceImages):
+    """Noise in the shape of what the model observes, so that nothing need be fitted first."""
+
+    def __init__(self, dataset: Dataset, model: Model) -> None:
+        super().__init__(dataset, dataset.training_rows, _CPU)
+        self._observation = model.context.observation
+
+    def sample(self, count: int, batch_size: int) -> Iterator[Tensor]:
+        return super().sample(min(count, batch_size), batch_size)
+
+    def cached(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        return compute()
+
+    def _as_batch(self, stored: Tensor) -> Tensor:
+        return torch.rand_like(self._observation.observe(super()._as_batch(stored)))
