@@ -1,31 +1,33 @@
 """Text files in the encodings and line ends that editors and spreadsheets save."""
 
-import codecs
+import math
 import re
 from pathlib import Path
 
 from dbench.errors import InputError
 
-# UTF-32 comes first because its little-endian mark begins with that of UTF-16.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "utf_16_le", "utf_16_be"]  # the likeliest first
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 
 
 def read_text(path: str | Path, max_bytes: int) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252, with every line ending in "\\n"."""
-    content = _read_bytes(Path(path), max_bytes)
-    for encoding in _likely_encodings(content):
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if not _CONTROL_CHARACTERS.search(text):
+    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with every line ending in "\\n"."""
+    import charset_normalizer
+
+    # Its measure of mess is made for prose, and would reject or misrank tables of numbers and symbols.
+    readings = charset_normalizer.from_bytes(
+        _read_bytes(Path(path), max_bytes),
+        cp_isolation=_ENCODINGS,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    for reading in sorted(readings, key=lambda one: _ENCODINGS.index(one.encoding)):
+        text = str(reading)
+        # Nearly any bytes pass for UTF-16 without a mark, as Chinese.
+        is_sure = not reading.encoding.endswith(("_le", "_be")) or 2 * len(
+            text.encode("ascii", "ignore")
+        ) > len(text)
+        if is_sure and not _CONTROL_CHARACTERS.search(text):
             # Marks pile up when a file is saved twice, and old Windows tools end a file with Ctrl-Z.
             text = text.lstrip("\ufeff").rstrip("\x1a")
             return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -55,16 +57,3 @@ def _read_bytes(path: Path, max_bytes: int) -> bytes:
     except OSError as error:
         raise unreadable(path, error) from error
     return bytes(content)
-
-
-def _likely_encodings(content: bytes) -> list[str]:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if content.startswith(mark):
-            return [encoding]
-    # Without a mark, UTF-16 shows as a zero byte beside most Latin letters and digits.
-    start = content[:4096]
-    if start[1::2].count(0) > len(start) / 4:
-        return ["utf-16-le"]
-    if start[0::2].count(0) > len(start) / 4:
-        return ["utf-16-be"]
-    return ["utf-8", "cp1252"]

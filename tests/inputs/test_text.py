@@ -15,6 +15,15 @@ def test_encodings_and_line_ends(tmp_path, encoding, line_end):
     assert read_text(tmp_path / "a", 1000) == TEXT
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["", "Ø µm\n1 ½\n2 3\n", "°C\t€\n-0.6\t1\n", "Å;–;Å\n-0.995;0;-2\n", "año,señal\n1,22\n"]
+)
+def test_tables_of_numbers_and_symbols(tmp_path, text, encoding):
+    (tmp_path / "a").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "a", 1000) == text
+
+
 @pytest.mark.parametrize(
     ("content", "cause"), [(b"\x89PNG\x00\x01\x02" * 3, "not text"), (b"a" * 101, "limit of 100")]
 )
