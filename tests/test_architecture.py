@@ -57,3 +57,9 @@ def test_the_runner_names_no_model_dataset_or_metric():
 def test_public_names_load_their_libraries_on_first_use():
     assert not {"torch", "sklearn"} & modules_loaded_by("import dbench")
     assert "torch" in modules_loaded_by("from dbench import *")
+
+
+def test_inputs_import_nothing_from_datasets():
+    for file in sources("inputs"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            assert not any("dbench.datasets" in name for name in imported_by(node)), f"{file}:{node.lineno}"

@@ -101,7 +101,7 @@ def _import(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     """Write a dataset as one HDF5 file, with its factors and splits."""
-    from dbench.datasets.user.export import export_dataset
+    from dbench.datasets.user.storage import export_dataset
 
     if arguments.file.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"An export is HDF5, so {arguments.file} would be misnamed. End the name with .h5.")
@@ -118,8 +118,7 @@ def _info(arguments: argparse.Namespace) -> None:
     from dbench.datasets.cache import data_folder
     from dbench.datasets.catalogue import dataset_status
     from dbench.datasets.user.importing import describe_import, imported_names
-    from dbench.datasets.user.inspection import inspect_dataset, write_contact_sheet
-    from dbench.datasets.user.inspection_text import format_findings
+    from dbench.datasets.user.inspection import format_findings, inspect_dataset, write_contact_sheet
 
     name = arguments.dataset
     findings: dict[str, Any] = {"present": True}

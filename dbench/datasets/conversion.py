@@ -185,7 +185,9 @@ class _Conversion:
             yield
         except Exception as error:  # each format's reader has its own dozen ways to reject a damaged file
             cause = str(error).strip().partition("\n")[0].rstrip(".")
-            if not isinstance(error, LayoutError):
+            if isinstance(error, InputError):  # whose remedy is meant for the user's own files
+                cause = cause.rpartition(". ")[0] or cause
+            elif not isinstance(error, LayoutError):
                 cause = f"it is damaged or in another format ({type(error).__name__}: {cause})"
             files = dict(zip(map(str, paths), self.files, strict=True))
             blamed = [path for path in files if path in getattr(error, "__notes__", ())] or list(files)

@@ -11,8 +11,6 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbench.datasets.loaders.hdf5 import hdf5_slabs, open_hdf5
-from dbench.datasets.loaders.npy import read_header
 from dbench.errors import InputError, suggest
 from dbench.inputs.text import unreadable
 
@@ -20,6 +18,7 @@ MAX_ARRAY_BYTES = 2**30  # for an array that is read whole
 MAX_ARRAYS = 10_000
 
 _SLAB_BYTES = 2**24
+_LARGEST_SLAB_BYTES = 2**29
 _HDF5_MARK = b"\x89HDF\r\n\x1a\n"
 _PICKLE_REMEDY = "dbench never unpickles data, as that can run code. Save plain arrays with numpy.savez."
 
@@ -64,16 +63,19 @@ class FileArray:
         if self.is_column_major:
             yield self.read()
             return
+        count, row_bytes = self.shape[0], math.prod(self.shape[1:]) * self.dtype.itemsize
         with _blaming(self.path):
             if self.kind == "hdf5":
-                yield from hdf5_slabs(self.path, self.member)
+                with open_hdf5(self.path) as file:
+                    stored = file[self.member]
+                    step = slab_rows(row_bytes, (stored.chunks or (1,))[0])
+                    yield from (stored[start : start + step] for start in range(0, count, step))
                 return
-            row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-            step = max(1, _SLAB_BYTES // row_bytes)
+            step = slab_rows(row_bytes)
             with self._stream() as stream:
-                read_header(stream)
-                for start in range(0, self.shape[0], step):
-                    rows = min(step, self.shape[0] - start)
+                _read_header(stream)
+                for start in range(0, count, step):
+                    rows = min(step, count - start)
                     yield np.frombuffer(stream.read(rows * row_bytes), self.dtype).reshape(
                         rows, *self.shape[1:]
                     )
@@ -90,6 +92,18 @@ class FileArray:
         else:
             with self.path.open("rb") as file:
                 yield file
+
+
+def slab_rows(row_bytes: int, chunk_rows: int = 1) -> int:
+    """Whole chunks where memory allows, so that each chunk of an HDF5 array is inflated once."""
+    whole_chunks = max(1, _SLAB_BYTES // (row_bytes * chunk_rows)) * chunk_rows
+    return min(whole_chunks, max(1, _LARGEST_SLAB_BYTES // row_bytes))
+
+
+def open_hdf5(path: Path) -> Any:
+    import h5py
+
+    return h5py.File(path, "r")
 
 
 def file_kind(path: Path) -> str:
@@ -194,8 +208,15 @@ def _check_count(path: Path, count: int) -> None:
         )
 
 
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is in Fortran order, and the type."""
+    if np.lib.format.read_magic(stream) == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    return np.lib.format.read_array_header_2_0(stream)
+
+
 def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) -> FileArray:
-    shape, is_column_major, dtype = read_header(stream)
+    shape, is_column_major, dtype = _read_header(stream)
     array = FileArray(path, kind, member, shape, dtype, is_column_major)
     if not dtype.hasobject and stream.tell() + math.prod(shape) * dtype.itemsize != size:
         raise InputError(

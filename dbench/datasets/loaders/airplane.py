@@ -12,8 +12,9 @@ from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.loaders.arrow import LSBD_ARCHIVE
-from dbench.datasets.loaders.hdf5 import hdf5_array, hdf5_slabs, open_hdf5
+from dbench.datasets.loaders.layout import stored_array
 from dbench.datasets.sources import SourceFile
+from dbench.inputs.arrays import FileArray, open_hdf5
 
 _log = logging.getLogger(__name__)
 
@@ -44,11 +45,12 @@ def _read(path: Path) -> Contents:
         group = groups[-1]
         if len(groups) > 1:
             _log.warning("%s holds %d objects. Like its authors, we use the last.", path, len(groups))
-        images = hdf5_array(group, "images", (None, None, *_IMAGE_SHAPE))
+        images = stored_array(path, f"{group.name[1:]}/images", (None, None, *_IMAGE_SHAPE))
         classes = [
-            _classes(group, name, images.shape[:2], axis) for axis, name in enumerate(("colors", "views"))
+            _classes(group, name, (images.shape[0], images.shape[1]), axis)
+            for axis, name in enumerate(("colors", "views"))
         ]
-        return Contents(_IMAGE_SHAPE, _slabs(path, images.name), np.stack(classes, axis=-1).reshape(-1, 2))
+        return Contents(_IMAGE_SHAPE, _slabs(images), np.stack(classes, axis=-1).reshape(-1, 2))
 
 
 def _subgroups(group: Any) -> list[Any]:
@@ -77,12 +79,12 @@ def _classes(group: Any, name: str, grid: tuple[int, int], axis: int) -> NDArray
     return ranks.reshape(grid)
 
 
-def _slabs(path: Path, name: str) -> Iterator[NDArray[np.uint8]]:
-    extremes = np.array([(slab.min(), slab.max()) for slab in hdf5_slabs(path, name)], dtype=np.float64)
+def _slabs(images: FileArray) -> Iterator[NDArray[np.uint8]]:
+    extremes = np.array([(slab.min(), slab.max()) for slab in images.slabs()], dtype=np.float64)
     low, high = extremes.min(), extremes.max()
     if not 0 <= low < high < np.inf:
         raise LayoutError(f"its pixels run from {low} to {high}")
-    for slab in hdf5_slabs(path, name):
+    for slab in images.slabs():
         for one_colour in slab:
             # The authors divide by the largest value in the array.
             yield np.rint(one_colour * (255 / high)).astype(np.uint8)

@@ -9,8 +9,7 @@ import numpy as np
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, converted_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.layout import as_pixels
-from dbench.datasets.loaders.npy import StoredArray
+from dbench.datasets.loaders.layout import as_pixels, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILES = {
@@ -41,8 +40,8 @@ def bloodmnist(*, image_size: Literal[28, 64] = 28, verify_checksum: bool = True
 
 
 def _read(path: Path, image_shape: tuple[int, int, int]) -> Contents:
-    parts = [StoredArray(path, f"{prefix}_images", (None, *image_shape)) for prefix in _SPLITS.values()]
-    ends = np.cumsum([len(part) for part in parts])
+    parts = [stored_array(path, f"{prefix}_images", (None, *image_shape)) for prefix in _SPLITS.values()]
+    ends = np.cumsum([part.shape[0] for part in parts])
     splits = dict(zip(_SPLITS, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
     slabs = (slab for part in parts for slab in as_pixels(part.slabs()))
     return Contents(image_shape, slabs, np.empty((ends[-1], 0), dtype=np.int64), splits)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import SLAB_BYTES, require_bytes, require_shape
+from dbench.datasets.loaders.layout import require_bytes, require_shape
 from dbench.datasets.loaders.pictures import shrunk
 from dbench.datasets.sources import SourceFile
 
@@ -62,7 +62,7 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
             match = _MEMBER.fullmatch(member.name)
             if match and member.isfile() and (content := archive.extractfile(member)):
                 yield match[1], content.read()
-        while stream.read(SLAB_BYTES):  # gzip checks its CRC at the end
+        while stream.read(2**26):  # gzip checks its CRC at the end
             pass
 
 

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.hdf5 import hdf5_array, hdf5_slabs, open_hdf5
-from dbench.datasets.loaders.layout import classes_of, require_bytes
-from dbench.datasets.loaders.npy import StoredArray
+from dbench.datasets.loaders.layout import classes_of, require_bytes, stored_array
 from dbench.datasets.sources import SourceFile
 
 # Orientation is not declared cyclic, as its classes do not divide the circle evenly: 39 repeats 0.
@@ -39,17 +37,12 @@ def dsprites(*, verify_checksum: bool = True) -> Dataset:
 
 def _read(path: Path) -> Contents:
     columns = 1 + len(FACTOR_SIZES)  # the first is the colour, which never varies
-    if path.suffix == ".hdf5":
-        with open_hdf5(path) as file:
-            count = len(hdf5_array(file, "imgs", (None, *_SIDES)))
-            labels = hdf5_array(file, "latents/classes", (count, columns))[:]
-        slabs = hdf5_slabs(path, "imgs")
-    else:  # its member "metadata" is a pickle, and is never opened
-        images = StoredArray(path, "imgs", (None, *_SIDES))
-        labels = StoredArray(path, "latents_classes", (len(images), columns)).read()
-        slabs = images.slabs()
+    images = stored_array(path, "imgs", (None, *_SIDES))
+    # The npz also holds "metadata", a pickle, which is never read.
+    key = "latents/classes" if path.suffix == ".hdf5" else "latents_classes"
+    labels = stored_array(path, key, (images.shape[0], columns)).read()
     levels = {name: np.arange(size) for name, size in FACTOR_SIZES.items()}
-    return Contents((*_SIDES, 1), _whitened(slabs), classes_of(labels[:, 1:], levels))
+    return Contents((*_SIDES, 1), _whitened(images.slabs()), classes_of(labels[:, 1:], levels))
 
 
 def _whitened(masks: Iterable[NDArray[Any]]) -> Iterator[NDArray[np.uint8]]:

@@ -3,6 +3,7 @@
 import math
 import pickle
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import as_pixels, require_numbers
-from dbench.datasets.loaders.npy import StoredArray
+from dbench.datasets.loaders.layout import as_pixels, require_numbers, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(
@@ -38,9 +38,12 @@ def faces(*, verify_checksum: bool = True) -> Dataset:
 
 def _read(path: Path) -> Contents:
     if path.suffix == ".npy":
-        stored = StoredArray(path)
+        stored = stored_array(path)
         identities = _count_identities(stored.shape)
-        slabs = as_pixels(stored.slabs(_IMAGE_SHAPE))
+        if stored.is_column_major:
+            raise LayoutError("its array is stored in Fortran order, which cannot be read in slices")
+        shape = (identities * math.prod(_VIEWS), *_IMAGE_SHAPE)
+        slabs = as_pixels(replace(stored, shape=shape).slabs())
     else:
         tensor = _load_tensor(path)
         identities = _count_identities(tensor.shape)

@@ -1,14 +1,26 @@
-"""Checks on the arrays in a publisher's file."""
+"""The arrays in a publisher's file, and checks on them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dbench.datasets.conversion import LayoutError
+from dbench.inputs.arrays import FileArray, list_arrays
 
-SLAB_BYTES = 1 << 26
+
+def stored_array(path: Path, name: str = "", shape: Sequence[int | None] | None = None) -> FileArray:
+    """The numeric array `name` of an npy, npz or HDF5 file, unread, once its shape is known to be right."""
+    arrays = list_arrays(path)
+    if name not in arrays:
+        raise LayoutError(f"it has no array {name!r}, only {sorted(arrays)}")
+    array, name = arrays[name], name or "its array"
+    require_numbers(name, array.dtype)
+    if shape is not None:
+        require_shape(name, array.shape, shape)
+    return array
 
 
 def require_shape(name: str, shape: Sequence[int], expected: Sequence[int | None]) -> None:

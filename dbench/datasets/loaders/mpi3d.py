@@ -7,8 +7,7 @@ from pathlib import Path
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import as_pixels
-from dbench.datasets.loaders.npy import StoredArray
+from dbench.datasets.loaders.layout import as_pixels, stored_array
 from dbench.datasets.sources import SourceFile
 
 _IMAGE_SHAPE = (64, 64, 3)
@@ -69,9 +68,11 @@ def _mpi3d(name: str, grids: tuple[tuple[int, ...], ...], verify_checksum: bool)
 
 
 def _read(path: Path, grids: tuple[tuple[int, ...], ...]) -> Contents:
-    images = StoredArray(path, "images", (None, *_IMAGE_SHAPE))
+    images = stored_array(path, "images", (None, *_IMAGE_SHAPE))
     by_count = {math.prod(grid): grid for grid in grids}
-    if len(images) not in by_count:
+    if images.shape[0] not in by_count:
         counts = " or ".join(f"{count:,}" for count in by_count)
-        raise LayoutError(f"it has {len(images):,} images, and with no labels only {counts} can be placed")
-    return Contents(_IMAGE_SHAPE, as_pixels(images.slabs()), grid_factors(by_count[len(images)]))
+        raise LayoutError(
+            f"it has {images.shape[0]:,} images, and with no labels only {counts} can be placed"
+        )
+    return Contents(_IMAGE_SHAPE, as_pixels(images.slabs()), grid_factors(by_count[images.shape[0]]))

@@ -7,8 +7,7 @@ import numpy as np
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, converted_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.hdf5 import hdf5_array, hdf5_slabs, open_hdf5
-from dbench.datasets.loaders.layout import as_pixels, classes_of
+from dbench.datasets.loaders.layout import as_pixels, classes_of, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(
@@ -39,7 +38,6 @@ def shapes3d(*, verify_checksum: bool = True) -> Dataset:
 
 
 def _read(path: Path) -> Contents:
-    with open_hdf5(path) as file:
-        count = len(hdf5_array(file, "images", (None, *_IMAGE_SHAPE)))
-        labels = hdf5_array(file, "labels", (count, len(_LEVELS)))[:]
-    return Contents(_IMAGE_SHAPE, as_pixels(hdf5_slabs(path, "images")), classes_of(labels, _LEVELS))
+    images = stored_array(path, "images", (None, *_IMAGE_SHAPE))
+    labels = stored_array(path, "labels", (images.shape[0], len(_LEVELS))).read()
+    return Contents(_IMAGE_SHAPE, as_pixels(images.slabs()), classes_of(labels, _LEVELS))

@@ -7,8 +7,7 @@ import numpy as np
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.layout import as_pixels
-from dbench.datasets.loaders.npy import StoredArray
+from dbench.datasets.loaders.layout import as_pixels, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(
@@ -35,14 +34,14 @@ def teapots(*, verify_checksum: bool = True) -> Dataset:
 
 
 def _read(path: Path) -> Contents:
-    images = StoredArray(path, "images", (None, *_IMAGE_SHAPE))
-    factors = StoredArray(path, "gts", (len(images), len(_LARGEST))).read().astype(np.float64)
+    images = stored_array(path, "images", (None, *_IMAGE_SHAPE))
+    factors = stored_array(path, "gts", (images.shape[0], len(_LARGEST))).read().astype(np.float64)
     for (name, largest), values in zip(_LARGEST.items(), factors.T, strict=True):
         if not -_ROUNDING <= values.min() <= values.max() <= largest + _ROUNDING:
             raise LayoutError(f"{name} runs from {values.min():g} to {values.max():g}, not 0 to {largest:g}")
     # The authors' split: 80%, 10% and 10%, in file order.
-    tenth = len(images) // 10
-    parts = np.split(np.arange(len(images)), [len(images) - 2 * tenth, len(images) - tenth])
+    tenth = images.shape[0] // 10
+    parts = np.split(np.arange(images.shape[0]), [images.shape[0] - 2 * tenth, images.shape[0] - tenth])
     splits = {
         name: rows for name, rows in zip(("train", "validation", "test"), parts, strict=True) if len(rows)
     }

@@ -12,7 +12,7 @@ from typing import Any
 
 from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.export import open_stored, write_dataset
+from dbench.datasets.user.storage import open_stored, write_dataset
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
 from dbench.inputs.options import ImageOptions, TableOptions, user_path

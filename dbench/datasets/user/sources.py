@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.hdf5 import open_hdf5
-from dbench.datasets.user.export import UserDataset, has_own_format, read_description
 from dbench.datasets.user.factors import describe_factors
+from dbench.datasets.user.storage import UserDataset, has_own_format, read_description
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
 from dbench.inputs.any_table import FACTORS, read_table, table_in
-from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays
+from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays, open_hdf5
 from dbench.inputs.columns import as_codes, check_column_options, is_row_counter, split_off_labels
 from dbench.inputs.file_matching import match_files
 from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, list_files

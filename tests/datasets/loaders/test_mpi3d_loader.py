@@ -2,8 +2,8 @@ import dataclasses
 import hashlib
 import io
 import itertools
-import zipfile
 
+import h5py
 import numpy as np
 import pytest
 
@@ -20,10 +20,9 @@ def rows_of(grid):
 
 @pytest.mark.parametrize(("count", "objects"), [(1_036_800, 6), (460_800, 4)])
 def test_the_real_row_counts_give_the_real_grids(count, objects, tmp_path):
-    with zipfile.ZipFile(tmp_path / "header.npz", "w") as archive, archive.open("images.npy", "w") as member:
-        header = {"descr": "|u1", "fortran_order": False, "shape": (count, 64, 64, 3)}
-        np.lib.format.write_array_header_1_0(member, header)
-    factors = mpi3d._read(tmp_path / "header.npz", (mpi3d._GRID, mpi3d._FIRST_GRID)).factors
+    with h5py.File(tmp_path / "blank.h5", "w") as file:  # which takes no room until it is filled
+        file.create_dataset("images", (count, 64, 64, 3), "u1")
+    factors = mpi3d._read(tmp_path / "blank.h5", (mpi3d._GRID, mpi3d._FIRST_GRID)).factors
     assert (factors[-1] + 1).tolist() == [objects, objects, 2, 3, 3, 40, 40]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import grid_factors
-from dbench.datasets.loaders import hdf5
+from dbench.inputs import arrays
 from tests.datasets.official_files import noise, shapes3d_labels, write_hdf5, write_shapes3d
 
 IMAGES = noise(2, 64, 64, 3)
@@ -14,9 +14,11 @@ LABELS = shapes3d_labels(grid_factors((1, 1, 1, 1, 1, 2)))
 
 
 def test_a_partial_reordered_copy_is_matched_by_its_labels(downloads, monkeypatch):
-    monkeypatch.setattr(hdf5, "SLAB_BYTES", 13 * 64 * 64 * 3)
+    monkeypatch.setattr(arrays, "_SLAB_BYTES", 13 * 64 * 64 * 3)
     images, classes = write_shapes3d(downloads / "3dshapes.h5", count=95)
-    assert [len(slab) for slab in hdf5.hdf5_slabs(downloads / "3dshapes.h5", "images")] == [10] * 9 + [5]
+    assert [len(slab) for slab in arrays.list_arrays(downloads / "3dshapes.h5")["images"].slabs()] == [
+        10
+    ] * 9 + [5]
     dataset = load_dataset("3dshapes", verify_checksum=False)
     np.testing.assert_equal([dataset.pixels, dataset.factors], [images, classes])
     assert dataset.factor_names == ("floor_hue", "wall_hue", "object_hue", "scale", "shape", "orientation")
@@ -24,8 +26,8 @@ def test_a_partial_reordered_copy_is_matched_by_its_labels(downloads, monkeypatc
 
 
 def test_slabs_are_whole_chunks_unless_those_are_too_large():
-    assert hdf5.slab_rows(64 * 64 * 3, chunk_rows=15_000) == 15_000
-    assert hdf5.slab_rows(64 * 64 * 3, chunk_rows=480_000) * 64 * 64 * 3 <= 2**29
+    assert arrays.slab_rows(64 * 64 * 3, chunk_rows=15_000) == 15_000
+    assert arrays.slab_rows(64 * 64 * 3, chunk_rows=480_000) * 64 * 64 * 3 <= 2**29
 
 
 @pytest.mark.skipif("DBENCH_SAMPLES" not in os.environ, reason="needs DBENCH_SAMPLES")

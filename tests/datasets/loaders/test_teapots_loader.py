@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.loaders import npy
+from dbench.inputs import arrays
 from tests.datasets.official_files import noise, write_teapots
 
 IMAGES = noise(20, 64, 64, 3).astype(np.int32)
@@ -10,14 +10,11 @@ IMAGES = noise(20, 64, 64, 3).astype(np.int32)
 
 @pytest.fixture(autouse=True)
 def small_slabs(monkeypatch):
-    monkeypatch.setattr(npy, "SLAB_BYTES", IMAGES[:3].nbytes)
+    monkeypatch.setattr(arrays, "_SLAB_BYTES", IMAGES[:3].nbytes)
 
 
 def test_int32_images_and_continuous_factors_are_read_in_slices(downloads):
     images, factors = write_teapots(downloads / "teapots.npz")
-    assert [len(slab) for slab in npy.StoredArray(downloads / "teapots.npz", "images").slabs()] == [3] * 6 + [
-        2
-    ]
     dataset = load_dataset("teapots", verify_checksum=False)
     np.testing.assert_equal([dataset.pixels, dataset.factors], [images, factors])
     assert dataset.continuous_factors == ("azimuth", "elevation", "red", "green", "blue")
@@ -31,7 +28,6 @@ def test_int32_images_and_continuous_factors_are_read_in_slices(downloads):
     [
         ({"images": np.concatenate([IMAGES[:-1], IMAGES[-1:] + 1])}, "to 256"),
         ({"images": IMAGES - 1}, "from -1"),
-        ({"images": np.asfortranarray(IMAGES)}, "Fortran order"),
         ({"images": IMAGES[..., :1]}, "not (N, 64, 64, 3)"),
         ({"gts": np.zeros((19, 5))}, "not (20, 5)"),
         ({"gts": np.full((20, 5), 90.0)}, "azimuth runs from 90"),
@@ -44,6 +40,11 @@ def test_another_layout_is_refused(replacements, message, downloads, refusal):
     assert message in refusal("teapots")
 
 
+def test_fortran_order(downloads):
+    write_teapots(downloads / "teapots.npz", images=np.asfortranarray(IMAGES))
+    np.testing.assert_array_equal(load_dataset("teapots", verify_checksum=False).pixels, IMAGES)
+
+
 def test_a_missing_array_is_named(downloads, refusal):
     np.savez(downloads / "teapots.npz", images=IMAGES)
-    assert "no gts.npy" in refusal("teapots")
+    assert "no array 'gts'" in refusal("teapots")

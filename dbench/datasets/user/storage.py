@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
-from dbench.datasets.loaders.hdf5 import open_hdf5
 from dbench.errors import InputError
 from dbench.files import replacing
 from dbench.hashing import digest
+from dbench.inputs.arrays import open_hdf5
 
 FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
