@@ -19,7 +19,7 @@ _HOMES = {
     "Representation": "metrics.representation",
     "Score": "metrics.contract",
     "cross_entropy": "networks.pixels",
-    "evaluate": "execution.runner",
+    "evaluate": "api",
     "load_dataset": "datasets.catalogue",
     "load_model": "evaluation.trained",
     "load_plugin": "plugins",
@@ -27,10 +27,10 @@ _HOMES = {
     "register_metric": "metrics.contract",
     "register_model": "registry",
     "register_networks": "registry",
-    "run": "execution.runner",
+    "run": "api",
     "score": "metrics.api",
     "score_encoder": "evaluation.encoders",
-    "sweep": "execution.runner",
+    "sweep": "api",
     "score_report": "metrics.api",
 }
 __all__ = list(_HOMES)

@@ -67,10 +67,10 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def training_request(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The flags of `run` and `sweep` that say what to train, under their names in Python."""
-    same = ("model", "dataset", "seeds", "protocol", "steps", "metrics")
+    """The flags of `run` and `sweep`, under their names in Python."""
+    same = ("model", "dataset", "seeds", "protocol", "steps", "metrics", "out", "dry_run", "estimate")
     renamed = {"gin_files": arguments.gin_file, "bindings": arguments.bind, "plugins": arguments.plugin}
-    return {name: getattr(arguments, name) for name in same} | renamed
+    return {name: getattr(arguments, name) for name in same} | renamed | execution_options(arguments)
 
 
 def execution_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -6,8 +6,8 @@ reference scores belong to a whole row, so they go to a row.json beside its seed
 
 import argparse
 
+import dbench
 from dbench.cli import _flags, _running
-from dbench.errors import InputError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,21 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.metrics is None and not arguments.udr and not arguments.references:
-        raise InputError("There is nothing to evaluate. Give --metrics NAMES, --udr or --references.")
-
-    from dbench.execution import runner
-
-    options = runner.checked_options(**_flags.execution_options(arguments))
-    jobs = runner.scoring_jobs(
-        arguments.results, arguments.metrics or "none", arguments.dataset, arguments.plugin
+    same = {name: getattr(arguments, name) for name in ("results", "metrics", "dataset", "udr", "references")}
+    return _running.report(
+        dbench.evaluate(**same, plugins=arguments.plugin, **_flags.execution_options(arguments))
     )
-    status = 0
-    if arguments.metrics is not None:
-        status = _running.report(runner.execute(jobs, options), [job.folder.path.parent for job in jobs])
-    if arguments.udr or arguments.references:
-        from dbench.evaluation.row_scores import store_row_scores
-
-        folders = [job.folder for job in jobs]
-        print(store_row_scores(folders, arguments.udr, arguments.references, arguments.dataset))
-    return status

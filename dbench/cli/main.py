@@ -23,18 +23,27 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _AboveProgressBars(logging.Handler):
-    """Prints each notice once, however many runs raise it."""
+    """Prints each notice once, however many runs raise it. Errors wait until below the results."""
 
     def __init__(self) -> None:
         super().__init__()
         self._seen: set[str] = set()
+        self._errors: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         if (message := record.getMessage()) not in self._seen:
             self._seen.add(message)
-            tqdm.write(message, file=sys.stderr)
+            if record.levelno >= logging.ERROR:
+                self._errors.append(message)
+            else:
+                tqdm.write(message, file=sys.stderr)
+
+    def close(self) -> None:
+        while self._errors:
+            print(self._errors.pop(0), file=sys.stderr)
+        super().close()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,6 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     finally:
         log.removeHandler(handler)
+        handler.close()
         log.setLevel(level)
 
 

@@ -5,6 +5,7 @@ Finished seeds are never run again, and an interrupted one resumes, so repeating
 
 import argparse
 
+import dbench
 from dbench.cli import _flags, _running
 
 
@@ -17,8 +18,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.execution import runner
-
-    options = runner.checked_options(**_flags.execution_options(arguments))
-    rows = runner.request_rows(**_flags.training_request(arguments))
-    return _running.carry_out(rows, options, arguments, settings=True)
+    return _running.report(dbench.run(**_flags.training_request(arguments)))

@@ -5,6 +5,7 @@
 
 import argparse
 
+import dbench
 from dbench.cli import _flags, _running
 
 
@@ -21,9 +22,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.execution import runner
-
-    options = runner.checked_options(**_flags.execution_options(arguments))
     request = _flags.training_request(arguments)
-    rows = runner.study_rows(arguments.study, look_alikes=arguments.look_alikes, **request)
-    return _running.carry_out(rows, options, arguments, settings=False)
+    return _running.report(dbench.sweep(arguments.study, look_alikes=arguments.look_alikes, **request))

@@ -19,6 +19,10 @@ from dbench.results.store import RunFolder
 State = Literal["train", "score", "done", "failed"]
 
 
+class Halt(InputError):
+    """Trouble that every further job would meet too, such as a full disk."""
+
+
 @dataclass(frozen=True)
 class Job:
     spec: RunSpec

@@ -23,6 +23,8 @@ _SBATCH_OPTION = re.compile(r"(--)?[a-z][a-z_-]*(=.+)?")
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    dry_run: bool = False
+    estimate: bool = False
     device: str = "auto"
     jobs: int | None = None
     threads: int = 1
@@ -53,6 +55,10 @@ class Options:
         for option in self.slurm_option or ():
             if not (_SBATCH_OPTION.fullmatch(option) and option.isprintable()):
                 raise InputError(f"Cannot read --slurm-option {option!r}. Write it as in account=my_lab.")
+
+    @property
+    def only_plans(self) -> bool:
+        return self.dry_run or self.estimate
 
 
 def _flag(name: str) -> str:

@@ -14,13 +14,16 @@ import torch
 from dbench.config.layers import protocol_name
 from dbench.config.overrides import Overrides
 from dbench.config.resolve import affects, resolve, with_data
+from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import dataset_status, load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
+from dbench.evaluation.trained import dataset_of, require_current_code
 from dbench.execution.jobs import Job
 from dbench.execution.status import write_plan
 from dbench.hashing import digest
+from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, MODELS
 from dbench.results.store import RunFolder, require_writable
@@ -32,7 +35,7 @@ _MAX_SEEDS = 100_000
 
 
 @dataclass(frozen=True)
-class Row:
+class Order:
     """One configuration, to be trained for each of `seeds`."""
 
     spec: RunSpec
@@ -71,61 +74,63 @@ def split_names(names: str | Path | Iterable[str | Path], kind: str) -> list[str
     return listed
 
 
-def resolve_rows(
+def resolve_orders(
     models: Sequence[str],
     datasets: Sequence[str],
     protocol: str,
     seeds: tuple[int, ...],
     overrides: Overrides,
     metrics: str | Sequence[str] | None = None,
-) -> list[Row]:
+) -> list[Order]:
     """Every model on every dataset. No data is read."""
     protocol = protocol_name(protocol)
     models = [MODELS.get(model).name for model in models]
     overrides.check(datasets)
-    rows = [
-        Row(resolve(model, dataset, protocol, overrides.layers, metrics), dataset, seeds)
+    orders = [
+        Order(resolve(model, dataset, protocol, overrides.layers, metrics), dataset, seeds)
         for dataset in datasets
         for model in models
     ]
-    overrides.require_effect(lambda binding: any(affects(binding, row.spec) for row in rows))
-    return rows
+    overrides.require_effect(lambda binding: any(affects(binding, order.spec) for order in orders))
+    return orders
 
 
-def merged(rows: Iterable[Row]) -> list[Row]:
+def merged(orders: Iterable[Order]) -> list[Order]:
     """Each configuration once, with all the seeds and metrics that were asked of it."""
-    found: dict[tuple[str, str], Row] = {}
-    for row in rows:
-        key = row.dataset_source, row.spec.configuration_id
+    found: dict[tuple[str, str], Order] = {}
+    for order in orders:
+        key = order.dataset_source, order.spec.configuration_id
         if earlier := found.get(key):
-            spec = replace(earlier.spec, metrics={**earlier.spec.metrics, **row.spec.metrics})
-            row = Row(spec, row.dataset_source, tuple(sorted({*earlier.seeds, *row.seeds})))
-        found[key] = row
+            spec = replace(earlier.spec, metrics={**earlier.spec.metrics, **order.spec.metrics})
+            order = Order(spec, order.dataset_source, tuple(sorted({*earlier.seeds, *order.seeds})))
+        found[key] = order
     return list(found.values())
 
 
-def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job]:
-    """Load the data and try out each model. A dry run downloads nothing and leaves those rows without jobs."""
+def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list[Job]:
+    """Load the data and try out each model. A dry run downloads nothing and leaves those orders without jobs."""
     if not dry_run:
         require_writable(out)
     # Users' files first: a typo there should not wait for a download.
     loaded: dict[str, Dataset] = {}
-    keys = [digest([row.dataset_source, row.spec.sections()["dataset"]["settings"]]) for row in rows]
-    for key, row in sorted(zip(keys, rows, strict=True), key=lambda pair: pair[1].dataset_source in DATASETS):
-        if key not in loaded and not (dry_run and needs_fetching(row)):
-            loaded[key] = load_dataset(row.dataset_source, **row.spec.dataset["settings"])
+    keys = [digest([order.dataset_source, order.spec.sections()["dataset"]["settings"]]) for order in orders]
+    for key, order in sorted(
+        zip(keys, orders, strict=True), key=lambda pair: pair[1].dataset_source in DATASETS
+    ):
+        if key not in loaded and not (dry_run and needs_fetching(order)):
+            loaded[key] = load_dataset(order.dataset_source, **order.spec.dataset["settings"])
     jobs: dict[tuple[str, int], Job] = {}
     data_of: dict[RunFolder, Dataset] = {}
-    for key, row in zip(keys, rows, strict=True):
+    for key, order in zip(keys, orders, strict=True):
         if key in loaded:
-            spec = with_data(row.spec, loaded[key])
+            spec = with_data(order.spec, loaded[key])
             require_suitable(spec, loaded[key])
-            source = row.dataset_source
+            source = order.dataset_source
             source = (
                 str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
             )
             configuration = spec.configuration_id
-            for seeded in (replace(spec, seed=seed) for seed in row.seeds):
+            for seeded in (replace(spec, seed=seed) for seed in order.seeds):
                 jobs[configuration, seeded.seed] = job = Job(seeded, source, RunFolder.of(seeded, out))
                 data_of[job.folder] = loaded[key]
     if not dry_run:
@@ -135,6 +140,27 @@ def plan_jobs(rows: Sequence[Row], out: Path, dry_run: bool = False) -> list[Job
         _announce(jobs.values())
     # Seed 0 of every row first, so that a table fills evenly.
     return sorted(jobs.values(), key=lambda job: job.spec.seed)
+
+
+def scoring_jobs(
+    folders: Sequence[RunFolder], metrics: str | Sequence[str], dataset: str | Path | None
+) -> list[Job]:
+    names, jobs, checked = select_metrics(metrics), [], set()
+    for folder in folders:
+        spec = RunSpec.from_record(folder.read() or {})
+        source = spec.dataset["name"] if dataset is None else str(dataset)
+        job = Job(replace(spec, metrics=stored_metric_settings(spec, names)), source, folder)
+        if job.state() == "score":
+            if not folder.weights.exists():
+                raise InputError(
+                    f"{folder.weights} is missing, so that run cannot be scored. Train it again."
+                )
+            if spec.configuration_id not in checked:
+                checked.add(spec.configuration_id)
+                require_current_code(spec)
+                dataset_of(spec, dataset)
+        jobs.append(job)
+    return jobs
 
 
 def _prepare_data(spec: RunSpec, dataset: Dataset) -> None:
@@ -157,9 +183,9 @@ def _announce(jobs: Iterable[Job]) -> None:
             write_plan(row, own[0].spec, [job.spec.seed for job in own])
 
 
-def needs_fetching(row: Row) -> bool:
-    name = row.dataset_source
-    return name in DATASETS and not dataset_status(name, row.spec.dataset["settings"])["present"]
+def needs_fetching(order: Order) -> bool:
+    name = order.dataset_source
+    return name in DATASETS and not dataset_status(name, order.spec.dataset["settings"])["present"]
 
 
 def require_suitable(spec: RunSpec, dataset: Dataset) -> None:

@@ -4,27 +4,35 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
 
 from dbench.execution.jobs import Job
+from dbench.execution.status import noted_step
 from dbench.execution.wording import duration
+from dbench.results.store import RunFolder
 
 log = logging.getLogger(__name__)
 
+_READING_SECONDS = 0.5
 _ESTIMATE_AFTER_SECONDS = 5.0
 _LONG_SECONDS = 3600
 
 
 class Progress:
+    """Follows the notes that the runs leave in their folders, as `dbench status` does."""
+
     def __init__(self, jobs: Sequence[Job], devices: Sequence[str]) -> None:
         self._left = {job.folder: job.steps_left() for job in jobs}
         self._jobs, self._devices = jobs, devices
         self._finished = 0
         self._estimated = self._told_busy = False
-        self._lock = threading.Lock()
+        self._followed: dict[RunFolder, Job] = {}
+        self._first_seen: dict[RunFolder, tuple[float, int]] = {}
+        self._lock, self._closed = threading.Lock(), threading.Event()
         self._bar = tqdm(
             total=sum(self._left.values()),
             unit="step",
@@ -36,26 +44,21 @@ class Progress:
         )
 
     def __enter__(self) -> Self:
+        threading.Thread(target=self._read_notes, daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._bar.close()
+        self._closed.set()
+        with self._lock:
+            self._bar.close()
 
-    def follower(self, job: Job) -> Callable[[int], None]:
-        """What to call with the job's count of finished steps."""
-        first: list[float] = []
-
-        def on_step(step: int) -> None:
-            with self._lock:
-                self._advance(job, job.spec.training["steps"] - step)
-                if not first:
-                    first.extend((time.monotonic(), step))
-                elapsed = time.monotonic() - first[0]
-                if not self._estimated and elapsed > _ESTIMATE_AFTER_SECONDS and step > first[1]:
-                    self._estimated = True
-                    self._announce(job, elapsed / (step - first[1]))
-
-        return on_step
+    @contextmanager
+    def following(self, job: Job) -> Iterator[None]:
+        self._followed[job.folder] = job
+        try:
+            yield
+        finally:
+            del self._followed[job.folder]
 
     def finish(self, job: Job) -> None:
         with self._lock:
@@ -67,6 +70,21 @@ class Progress:
         if not self._told_busy:
             self._told_busy = True
             log.warning("Another command is at work on some of these runs. Its results will be used.")
+
+    def _read_notes(self) -> None:
+        while not self._closed.wait(_READING_SECONDS):
+            for job in list(self._followed.values()):
+                with self._lock:
+                    self._show(job, noted_step(job.folder))
+
+    def _show(self, job: Job, step: int) -> None:
+        left = job.spec.training["steps"] - step
+        if left < self._left[job.folder]:
+            self._advance(job, left)
+            since, first = self._first_seen.setdefault(job.folder, (time.monotonic(), step))
+            if not self._estimated and (elapsed := time.monotonic() - since) > _ESTIMATE_AFTER_SECONDS:
+                self._estimated = True
+                self._announce(job, elapsed / (step - first))
 
     def _title(self) -> str:
         return f"{self._finished}/{len(self._jobs)} runs"

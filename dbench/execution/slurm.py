@@ -21,8 +21,8 @@ import filelock
 
 from dbench.errors import InputError
 from dbench.execution.jobs import Job
-from dbench.execution.local import run_locally
 from dbench.execution.options import RUNS_PER_GPU, Options
+from dbench.execution.runner import run_locally
 from dbench.execution.wording import run_title
 from dbench.files import write_text
 from dbench.plugins import load_listed

@@ -1,4 +1,4 @@
-"""How far each run has come, told by the results folder alone. Nothing here imports torch.
+"""Who is at work on each run and how far it has come, told by the results folder alone.
 
 Beside the records, a row's folder holds one plan file for each set of seeds that was asked of it, and an
 unfinished run's folder holds a note of its step. Neither has any bearing on results.
@@ -8,15 +8,16 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import filelock
+
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
-from dbench.execution.locking import is_held
 from dbench.execution.wording import full_title
 from dbench.files import write_text
 from dbench.hashing import digest
@@ -29,6 +30,12 @@ _NOTE_NAME = ".progress.json"
 _PLAN_PREFIX = ".plan-"
 _SEED_FOLDER = re.compile(r"seed-([0-9]+)")
 _FRESH_SECONDS = 60
+# Long enough to outlast `_is_running`.
+_PATIENCE_SECONDS = 0.1
+
+
+class Busy(Exception):
+    """Another process holds the run."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,21 @@ class RunStatus:
     step: int | None = None
     steps: int | None = None
     cause: str | None = None
+
+
+@contextmanager
+def holding(folder: RunFolder) -> Iterator[None]:
+    """Be the only process at work in `folder`. The system frees the lock if its holder dies."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.lock)
+    try:
+        lock.acquire(timeout=_PATIENCE_SECONDS)
+    except filelock.Timeout:
+        raise Busy from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_plan(row_folder: Path, spec: RunSpec, seeds: Sequence[int]) -> None:
@@ -128,7 +150,10 @@ def _failed_metrics(record: Record) -> str | None:
 
 def _is_running(folder: RunFolder) -> bool:
     try:
-        return is_held(folder)
+        with filelock.FileLock(folder.lock).acquire(timeout=0):
+            return False
+    except filelock.Timeout:
+        return True
     except OSError:  # somebody else's folder, whose lock we may not try
         with suppress(OSError):
             return time.time() - (folder.path / _NOTE_NAME).stat().st_mtime < _FRESH_SECONDS

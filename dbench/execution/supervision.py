@@ -7,14 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 from dbench.errors import InputError
-from dbench.execution.jobs import Job
-from dbench.execution.locking import Busy, Halt, holding
+from dbench.execution.jobs import Halt, Job
 from dbench.execution.options import Options
-from dbench.execution.status import remove_note, write_note
+from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
 from dbench.execution.wording import run_title
 from dbench.results.record import failed_record, write_record
 
@@ -38,8 +36,8 @@ class Supervisor:
         self._ready = False
         self._stopped, self._changing = threading.Event(), threading.Lock()
 
-    def perform(self, job: Job, on_step: Callable[[int], None]) -> None:
-        process, step = self._running_process(), 0
+    def perform(self, job: Job) -> None:
+        process = self._running_process()
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
             print(json.dumps(job.as_message(self._options)), file=process.stdin, flush=True)
@@ -47,8 +45,6 @@ class Supervisor:
             match json.loads(line):
                 case ["ready", _]:
                     self._ready = True
-                case ["step", step]:
-                    on_step(step)
                 case ["notice", text]:
                     log.warning("%s", text)
                 case ["busy", _]:
@@ -66,7 +62,7 @@ class Supervisor:
             raise Stopped
         if status > 0 and not self._ready:
             raise Halt(f"A worker process could not start (exit status {status}). Its own message is above.")
-        self._record_death(job, step, status)
+        self._record_death(job, status)
 
     def stop(self) -> None:
         """For good, and from any thread."""
@@ -102,11 +98,11 @@ class Supervisor:
                 with suppress(OSError):
                     pipe.close()
 
-    def _record_death(self, job: Job, step: int, status: int) -> None:
+    def _record_death(self, job: Job, status: int) -> None:
         cause = f"the worker process {_ending(status)}"
         try:
             with holding(job.folder):
-                step = job.spec.training["steps"] if job.folder.weights.exists() else step
+                step = job.spec.training["steps"] if job.folder.weights.exists() else noted_step(job.folder)
                 state = job.state(retry_failed=True)
                 if state == "score":  # its record is sound, and stays
                     write_note(job.folder, step, cause)

@@ -10,12 +10,9 @@ import queue
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any, TextIO
-
-_REPORT_SECONDS = 0.2
 
 Send = Callable[[str, Any], None]
 
@@ -66,30 +63,22 @@ def _listen(requests: TextIO, messages: "queue.SimpleQueue[str]") -> None:
 def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
     # Imported once the listener runs, as loading torch takes seconds.
     from dbench.errors import InputError
-    from dbench.execution.jobs import Job
-    from dbench.execution.locking import Busy, Halt
+    from dbench.execution.jobs import Halt, Job
+    from dbench.execution.life import Performer
     from dbench.execution.options import Options
-    from dbench.execution.perform import Performer
+    from dbench.execution.status import Busy
     from dbench.networks.allocator import keep_freed_memory
     from dbench.plugins import load_listed
 
     keep_freed_memory()
     send("ready", None)
-    reported = 0.0
-
-    def on_step(step: int) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > _REPORT_SECONDS or step == job.spec.training["steps"]:
-            send("step", step)
-            reported = time.monotonic()
-
     performer = None
     while message := receive():
-        job, reported = Job.from_message(message), 0.0
+        job = Job.from_message(message)
         performer = performer or Performer(Options(**message["options"]))
         try:
             load_listed(**message["plugins"])
-            performer.perform(job, on_step)
+            performer.perform(job)
             send("finished", None)
         except Busy:
             send("busy", None)

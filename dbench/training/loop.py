@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +17,16 @@ from dbench.training.history import Diverged, History
 
 _WARM_UP_SHARE = 0.3
 _RISING_STEPS, _FALLING_SHARE = 100, 0.3
+
+
+class Observer:
+    """Watches a Trainer, and changes nothing that its weights depend on."""
+
+    def after_step(self, trainer: "Trainer") -> None:
+        """`trainer.step` steps are done."""
+
+    def at_end(self, trainer: "Trainer") -> None:
+        """Training is over, for whatever reason."""
 
 
 class Trainer:
@@ -38,6 +48,17 @@ class Trainer:
         self._best: dict[str, Any] | None = None
         mode = "reduce-overhead" if device.type == "cuda" else None  # CUDA graphs
         self._loss = torch.compile(model.loss, mode=mode) if compiled else model.loss
+
+    def train(
+        self, images: DeviceImages, validation: DeviceImages | None, observers: Sequence[Observer]
+    ) -> None:
+        try:
+            for _ in self.steps(images, validation):
+                for observer in observers:
+                    observer.after_step(self)
+        finally:
+            for observer in observers:
+                observer.at_end(self)
 
     def steps(self, images: DeviceImages, validation: DeviceImages | None = None) -> Iterator[int]:
         """Train to the end, yielding the count of finished steps after each."""

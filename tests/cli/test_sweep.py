@@ -2,13 +2,14 @@ import itertools
 import json
 import random
 import re
+from unittest import mock
 
 import pytest
 
+from dbench import api, sweep
 from dbench.cli.main import main
 from dbench.config.layers import built_in_files
 from dbench.execution import plan
-from dbench.execution.runner import study_rows, sweep
 
 TOY = "study.models = ['dae', 'beta_vae', 'vae']\nstudy.datasets = ['xy', 'xyc']\nstudy.protocol = 'smoke'\n"
 
@@ -20,6 +21,12 @@ def write(tmp_path):
         return str(path)
 
     return write
+
+
+def study_rows(study, model=None, dataset=None, **flags):
+    """What a sweep would train, found without reading any data."""
+    with mock.patch.object(api, "_carry_out", lambda orders, *_, **__: orders):
+        return sweep(study, model=model, dataset=dataset, **flags)
 
 
 def outline(rows):

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 
 import pytest
 
@@ -108,13 +109,13 @@ def test_a_crash_while_adding_scores_keeps_the_record(stage, capsys):
 def test_an_error_in_a_driver_thread_ends_the_command_and_its_workers(stage, monkeypatch):
     workers = []
 
-    def follower(self, job):
+    def following(self, job):
         if job.spec.seed == 1:
             workers.append(stage.waiter("seed-0-step-2"))
             raise ZeroDivisionError
-        return lambda step: None
+        return nullcontext()
 
-    monkeypatch.setattr(Progress, "follower", follower)
+    monkeypatch.setattr(Progress, "following", following)
     stage.cue("seed-0-step-2", "wait")
     with pytest.raises(ZeroDivisionError):
         stage.on_workers("--seeds", 2, "--jobs", 2)

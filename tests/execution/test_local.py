@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from dbench.execution import local
+from dbench.execution import runner
 from dbench.execution.options import Options
 
 
@@ -55,9 +55,9 @@ def test_a_run_resumes_with_the_thread_count_that_it_began_with(stage, undisturb
     ],
 )
 def test_workers_fill_the_cores_or_the_gpus(monkeypatch, devices, options, expected):
-    monkeypatch.setattr(local, "choose_devices", lambda request: devices)
-    monkeypatch.setattr(local, "cpu_count", lambda: 16)
-    assert local.worker_devices(Options(**options), 20) == expected
+    monkeypatch.setattr(runner, "choose_devices", lambda request: devices)
+    monkeypatch.setattr(runner, "cpu_count", lambda: 16)
+    assert runner.worker_devices(Options(**options), 20) == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -65,6 +65,6 @@ def test_cpu_affinity_is_respected():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     try:
-        assert local.worker_devices(Options(device="cpu"), 20) == ["cpu"]
+        assert runner.worker_devices(Options(device="cpu"), 20) == ["cpu"]
     finally:
         os.sched_setaffinity(0, allowed)

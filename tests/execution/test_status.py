@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dbench.cli.main import main
-from dbench.execution.locking import holding
+from dbench.execution.status import holding
 from dbench.results.store import RunFolder
 
 

@@ -21,7 +21,7 @@ from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput, represent_model
-from dbench.execution.plan import require_suitable, resolve_rows, split_names
+from dbench.execution.plan import require_suitable, resolve_orders, split_names
 from dbench.models.contract import Model
 from dbench.plugins import place_in_plugin
 from dbench.registry import MODELS
@@ -48,14 +48,14 @@ def check_models(
 ) -> Iterator[Finding]:
     """Check each of `models` ("a,b" or "all") under the smoke protocol, on `dataset` or on made-up images."""
     names = MODELS.names() if models.strip().lower() == "all" else split_names(models, "model")
-    rows = resolve_rows(names, [dataset or PROBE_NAME], "smoke", (0,), overrides or Overrides(), "none")
-    settings = rows[0].spec.dataset["settings"]
+    orders = resolve_orders(names, [dataset or PROBE_NAME], "smoke", (0,), overrides or Overrides(), "none")
+    settings = orders[0].spec.dataset["settings"]
     data = load_dataset(dataset, **settings) if dataset else probe_dataset(64, 64, 3)
-    if any(row.spec.training["steps"] < 2 for row in rows):
+    if any(order.spec.training["steps"] < 2 for order in orders):
         raise InputError("Stopping and resuming takes two steps or more. Raise training.steps.")
-    for row in rows:
+    for order in orders:
         with torch.random.fork_rng(devices=[]):
-            spec = with_data(row.spec if data.holds_images else _on_components(row.spec), data)
+            spec = with_data(order.spec if data.holds_images else _on_components(order.spec), data)
             findings = list(_Suite(spec, data).findings())
         yield from findings
 

@@ -1,0 +1,150 @@
+"""`dbench.run`, `dbench.sweep` and `dbench.evaluate`. The commands call these, and add only printing."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from dbench.config.overrides import Overrides
+from dbench.config.study import Study
+from dbench.datasets.look_alikes import look_alike
+from dbench.errors import InputError
+from dbench.evaluation.row_scores import store_row_scores
+from dbench.execution import plan
+from dbench.execution.describe import describe_cost, describe_plan
+from dbench.execution.options import Options
+from dbench.execution.runner import Outcome, checked_options, execute
+from dbench.execution.slurm import require_slurm
+from dbench.plugins import load_plugin
+from dbench.reporting.text import printable
+from dbench.results.store import find_runs
+
+log = logging.getLogger(__name__)
+
+Paths = str | Path | Iterable[str | Path]
+
+
+def run(
+    model: str | Sequence[str],
+    dataset: Paths,
+    seeds: int | str | Iterable[int] = 1,
+    *,
+    protocol: str = "paper",
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+    out: str | Path = "results",
+    **options: Any,
+) -> Outcome:
+    """Train and score every model on every dataset for every seed, as `dbench run` does.
+
+    Returns a list of the result records, those of failed seeds included. `options` are the execution flags, such
+    as device, jobs and retry_failed. With executor="slurm" it returns at once, with the records that exist.
+    With dry_run or estimate, the plan is in the result's `report`. Bad input raises `InputError`.
+    """
+    execution = _prepared(plugins, options)
+    overrides = Overrides(_as_list(gin_files), _with_steps(bindings, steps))
+    models, datasets = plan.split_names(model, "model"), plan.split_names(dataset, "dataset")
+    orders = plan.resolve_orders(models, datasets, protocol, plan.parse_seeds(seeds), overrides, metrics)
+    return _carry_out(orders, out, execution, with_settings=True)
+
+
+def sweep(
+    study: str | Path,
+    *,
+    model: str | Sequence[str] | None = None,
+    dataset: Paths | None = None,
+    look_alikes: bool = False,
+    seeds: int | str | Iterable[int] | None = None,
+    protocol: str | None = None,
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+    out: str | Path = "results",
+    **options: Any,
+) -> Outcome:
+    """Run a built-in study or a gin file, as `dbench sweep` does.
+
+    `model` and `dataset` narrow it; `seeds` and `protocol` replace its own. The rest is as for `run`.
+    """
+    execution = _prepared(plugins, options)
+    chosen = Study(study, _as_list(gin_files), _with_steps(bindings, steps))
+    if look_alikes:
+        chosen.use_look_alikes()
+    if model is not None:
+        chosen.narrow("models", plan.split_names(model, "model"))
+    if dataset is not None:
+        wanted = plan.split_names(dataset, "dataset")
+        chosen.narrow("datasets", list(map(look_alike, wanted)) if look_alikes else wanted)
+    if seeds is not None:
+        chosen.set_for_all_parts(seeds=plan.parse_seeds(seeds))
+    if protocol is not None:
+        chosen.set_for_all_parts(protocol=protocol)
+    orders = (plan.Order(spec, source, plan.parse_seeds(own)) for spec, source, own in chosen.rows(metrics))
+    return _carry_out(plan.merged(orders), out, execution, with_settings=False)
+
+
+def evaluate(
+    results: Paths,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    dataset: str | Path | None = None,
+    plugins: Paths = (),
+    udr: bool = False,
+    references: bool = False,
+    **options: Any,
+) -> Outcome:
+    """Add scores to trained runs, as `dbench evaluate` does. `dataset` is the path of a user's own data.
+
+    `udr` and `references` belong to a whole row: they go to its row.json, and into the result's `report`.
+    """
+    if metrics is None and not udr and not references:
+        raise InputError("There is nothing to evaluate. Give --metrics NAMES, --udr or --references.")
+    execution = _prepared(plugins, options)
+    if execution.executor != "local" or execution.only_plans:
+        raise InputError(
+            "evaluate scores at once, on this machine. On Slurm, repeat the run or sweep with more metrics."
+        )
+    folders = find_runs(_as_list(results))
+    jobs = plan.scoring_jobs(folders, metrics or "none", dataset)
+    outcome = Outcome() if metrics is None else _logged(execute(jobs, execution))
+    if udr or references:
+        outcome.report = store_row_scores(folders, udr, references, None if dataset is None else str(dataset))
+    return outcome
+
+
+def _prepared(plugins: Paths, options: dict[str, Any]) -> Options:
+    execution = checked_options(**options)
+    for plugin in _as_list(plugins):
+        load_plugin(plugin)
+    return execution
+
+
+def _carry_out(orders: list[plan.Order], out: str | Path, options: Options, with_settings: bool) -> Outcome:
+    if options.executor == "slurm" and not options.only_plans:
+        require_slurm()
+    jobs = plan.plan_jobs(orders, Path(out).expanduser(), options.only_plans)
+    if not options.only_plans:
+        return _logged(execute(jobs, options))
+    report = describe_plan(orders, jobs, options, with_settings)
+    return Outcome(report=f"{report}\n{describe_cost(orders, jobs, options)}" if options.estimate else report)
+
+
+def _logged(outcome: Outcome) -> Outcome:
+    for problem in outcome.problems:
+        log.error("%s", printable(problem))
+    return outcome
+
+
+def _with_steps(bindings: str | Iterable[str], steps: int | None) -> list[str]:
+    if steps is not None and steps < 1:
+        raise InputError(f"--steps must be at least 1, not {steps}.")
+    return _as_list(bindings) + ([] if steps is None else [f"training.steps={steps}"])
+
+
+def _as_list(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | Path) else list(items)
