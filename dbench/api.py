@@ -6,18 +6,25 @@ from pathlib import Path
 from typing import Any
 
 from dbench.config.overrides import Overrides
+from dbench.config.scoring import stored_metric_settings
 from dbench.config.study import Study
 from dbench.datasets.look_alikes import look_alike
 from dbench.errors import InputError
 from dbench.evaluation.row_scores import store_row_scores
+from dbench.evaluation.scores import add_scores
+from dbench.evaluation.trained import dataset_of, require_current_code
+from dbench.evaluation.unfinished import Unfinished, find_unfinished
 from dbench.execution import plan
 from dbench.execution.describe import describe_cost, describe_plan
 from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
-from dbench.plugins import load_plugin
+from dbench.execution.wording import run_title
+from dbench.metrics.scoring import select_metrics
+from dbench.plugins import blaming_plugin, load_plugin
 from dbench.reporting.text import printable
-from dbench.results.store import find_runs
+from dbench.results.record import new_record
+from dbench.results.store import RECORD_NAME, find_runs
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +108,7 @@ def evaluate(
     """Add scores to trained runs, as `dbench evaluate` does. `dataset` is the path of a user's own data.
 
     `udr` and `references` belong to a whole row: they go to its row.json, and into the result's `report`.
+    Unfinished runs are scored from their checkpoints, into the `report` alone.
     """
     if metrics is None and not udr and not references:
         raise InputError("There is nothing to evaluate. Give --metrics NAMES, --udr or --references.")
@@ -109,12 +117,46 @@ def evaluate(
         raise InputError(
             "evaluate scores at once, on this machine. On Slurm, repeat the run or sweep with more metrics."
         )
-    folders = find_runs(_as_list(results))
+    paths = _as_list(results)
+    # A folder that holds unfinished runs alone is no mistake.
+    folders = find_runs(
+        path for path in paths if not find_unfinished([path]) or any(Path(path).rglob(RECORD_NAME))
+    )
     jobs = plan.scoring_jobs(folders, metrics or "none", dataset)
     outcome = Outcome() if metrics is None else _logged(execute(jobs, execution))
+    reports = [
+        _preview(Unfinished(folder), metrics, dataset)
+        for folder in find_unfinished(paths)
+        if metrics is not None
+    ]
     if udr or references:
-        outcome.report = store_row_scores(folders, udr, references, None if dataset is None else str(dataset))
+        reports.append(
+            store_row_scores(find_runs(paths), udr, references, None if dataset is None else str(dataset))
+        )
+    outcome.report = "\n\n".join(reports)
     return outcome
+
+
+def _preview(run: Unfinished, metrics: str | Sequence[str], source: str | Path | None) -> str:
+    require_current_code(run.spec)
+    settings, dataset = (
+        stored_metric_settings(run.spec, select_metrics(metrics)),
+        dataset_of(run.spec, source),
+    )
+    record = new_record(run.spec)
+    with blaming_plugin(run.spec.model["name"]):
+        add_scores(record, run.model(dataset), dataset, settings)
+    lines = [
+        f"{run_title(run.spec)}: {run.description}. These scores are not stored.",
+        *(f"  {name}  {value:.4f}" for name, value in record["scores"].items()),
+        *(
+            f"  {name}: {why}"
+            for name, one in record["metrics"].items()
+            for why in (one["skipped"] | one["failed"]).values()
+        ),
+        *record["notices"],
+    ]
+    return "\n".join(map(printable, lines))
 
 
 def _prepared(plugins: Paths, options: dict[str, Any]) -> Options:

@@ -7,13 +7,19 @@ from typing import Any
 SEEDS_HELP = "a count (20 is seeds 0 to 19), a range 5-9, or a list 3,7"
 
 _EXECUTION_FLAGS: dict[str, dict[str, Any]] = {
-    "device": {"help": "auto (CUDA, else MPS, else the CPU), cpu, cuda, cuda:N or mps"},
-    "jobs": {"type": int, "metavar": "N", "help": "runs side by side (default: one a core, or four a GPU)"},
+    "device": {"help": "auto (CUDA, else the CPU), cpu, cuda, cuda:N or mps"},
+    "jobs": {
+        "type": int,
+        "metavar": "N",
+        "help": "runs side by side (default: one a core, or up to four a GPU)",
+    },
     "threads": {"type": int, "metavar": "N", "help": "threads for each run (default: 1)"},
 }
 _TRAINING_FLAGS: dict[str, dict[str, Any]] = {
     "retry_failed": {"action": "store_true", "help": "try failed seeds again"},
     "checkpoint_seconds": {"type": float, "metavar": "S", "help": "time between checkpoints (default: 15)"},
+    "score_every": {"type": int, "metavar": "STEPS", "help": "add scores to history.csv during training"},
+    "tensorboard": {"action": "store_true", "help": "also write the curves for TensorBoard"},
     "compile": {"action": "store_true", "help": "use torch.compile"},
     "deterministic": {"action": "store_true", "help": "make GPU runs repeat exactly, at some cost in speed"},
     "executor": {"metavar": "NAME", "help": "local (the default), or slurm to submit job arrays"},

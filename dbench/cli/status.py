@@ -51,7 +51,11 @@ def _text(runs: Sequence["RunStatus"]) -> str:
 
 
 def _detail(run: "RunStatus") -> str:
+    from dbench.execution.wording import named_values
+
     text = f"{run.row}, seed {run.seed}: {run.state}"
     if run.step is not None and run.state != "finished":
         text += f" at step {run.step}" + (f" of {run.steps}" if run.steps else "")
+    if run.latest:
+        text += f" ({named_values(run.latest)})"
     return f"{text}: {run.cause}" if run.cause else text

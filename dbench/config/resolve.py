@@ -51,7 +51,7 @@ def resolve(
     data = resolve_dataset_settings(dataset, chosen["dataset"])
     usual_data = resolve_dataset_settings(dataset, by_default["dataset"])
     shared = shared_sections(chosen)
-    usual_metrics = resolve_settings("evaluation", Evaluation, chosen["evaluation"])["metrics"]
+    evaluation = Evaluation(**resolve_settings("evaluation", Evaluation, chosen["evaluation"]))
     return RunSpec(
         model={
             **entry.code,
@@ -69,7 +69,8 @@ def resolve(
         networks=shared["networks"],
         training=shared["training"],
         evaluation={**shared["evaluation"], "overrides": scoring_changes},
-        metrics=resolve_metrics(select_metrics(usual_metrics if metrics is None else metrics), chosen),
+        metrics=resolve_metrics(select_metrics(evaluation.metrics if metrics is None else metrics), chosen),
+        watched=resolve_metrics(select_metrics(evaluation.watched), chosen),
     )
 
 

@@ -1,5 +1,6 @@
 """The frozen description of one run, and its identity."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -31,9 +32,26 @@ class Training:
     weight_decay: NonNegativeFloat = 0.0
     schedule: Literal["constant", "cosine", "one_cycle", "trapezoid"] = "constant"
     precision: Literal["float32", "bfloat16"] = "float32"
+    # Scale each optimiser's gradients down to this norm.
+    clip_norm: Annotated[PositiveFloat | None, ADDED_LATER] = None
     # Train on this many principal components. None: on the pixels.
     components: Annotated[PositiveInt | None, ADDED_LATER] = None
     reconstruction: Annotated[Literal["cross_entropy", "squared_error"], ADDED_LATER] = "cross_entropy"
+
+    def rate_share(self, step: int) -> float:
+        """The share of the full rate. one_cycle (Smith and Topin 2019) rises from 1/25; it and cosine fall alike.
+
+        trapezoid rises over 100 steps, and falls linearly over the last 30% of them all.
+        """
+        if self.schedule == "constant":
+            return 1.0
+        progress = step / self.steps
+        if self.schedule == "trapezoid":
+            return min(1.0, (step + 1) / 100, (1 - progress) / 0.3)
+        peak = 0.3 if self.schedule == "one_cycle" else 0.0
+        if progress < peak:
+            return 0.04 + 0.96 * math.sin(progress / peak * math.pi / 2) ** 2
+        return math.cos((progress - peak) / (1 - peak) * math.pi / 2) ** 2
 
 
 BUDGET = ("steps", "batch_size", "validate_every")
@@ -45,6 +63,8 @@ class Evaluation:
 
     metrics: tuple[str, ...] = (*DEFAULT_METRICS, "mse")
     rows: AtLeastTwo = 15_000
+    # What --score-every computes.
+    watched: tuple[str, ...] = ("dcimig", "mig", "mse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +105,7 @@ class RunSpec:
     seed: int = 0
     # name -> settings. Which metrics to compute is no part of the identity.
     metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    watched: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -1,5 +1,6 @@
-"""Opening a finished run."""
+"""Opening a stored run."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,12 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
+from dbench.evaluation.unfinished import Unfinished
 from dbench.models.contract import Model
 from dbench.registry import DATASETS, MODELS, NETWORKS
 from dbench.results.store import RunFolder
 from dbench.training import checkpoints
-from dbench.training.building import build_model
+from dbench.training.building import with_weights
 
 
 def dataset_of(spec: RunSpec, source: str | Path | None = None) -> Dataset:
@@ -62,14 +64,20 @@ def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Mo
     saved = checkpoints.load(folder.weights)
     if saved["id"] != spec.id:
         raise InputError(f"{folder.weights} belongs to another run. Delete its folder to train it again.")
-    model = build_model(spec, dataset)
-    model.load_state_dict(saved.pop("model"))
-    return model.eval(), saved
+    return with_weights(spec, dataset, saved.pop("model")), saved
 
 
 def load_model(run: str | Path, dataset: str | Path | None = None) -> Model:
-    """The trained model in a run's folder. `dataset` is the path of the data, if it was given as one."""
+    """The trained model in a run's folder. `dataset` is the path of the data, if it was given as one.
+
+    An unfinished run gives the model in its checkpoint, with a notice.
+    """
     folder = RunFolder(Path(run))
+    if folder.checkpoint.exists() and not folder.record.exists():
+        unfinished = Unfinished(folder)
+        require_same_code(unfinished.spec)
+        logging.getLogger(__name__).warning("%s is %s.", run, unfinished.description)
+        return unfinished.model(dataset_of(unfinished.spec, dataset))
     if (record := folder.read()) is None:
         raise InputError(f"{run} holds no result.json. Give one seed's folder, as in results/.../seed-0.")
     spec = RunSpec.from_record(record)

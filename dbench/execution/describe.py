@@ -48,7 +48,7 @@ def describe_plan(
         )
         blocks.append(_block(order.spec, status, settings))
     total = len(jobs) + sum(len(order.seeds) for order in unfetched)
-    where = f", {_placement(options, pending)}" if pending else ""
+    where = f", {_placement(options, pending, jobs)}" if pending else ""
     return ("\n\n" if settings else "\n").join([*blocks, f"# {pending} of {total} runs remain{where}."])
 
 
@@ -65,7 +65,7 @@ def describe_cost(orders: Sequence[Order], jobs: Sequence[Job], options: Options
         size = digest([spec.sections()["networks"], spec.training["batch_size"], spec.training["precision"]])
         alike[spec.dataset["name"], spec.dataset["fingerprint"], spec.model["name"], size].append(job)
     here = options if options.executor == "local" else replace(options, device="auto")
-    devices = worker_devices(here, len(remaining))
+    devices = worker_devices(here, len(remaining), max(job.data_bytes for job in remaining))
     keep_freed_memory()  # as in a worker
     performer = Performer(replace(options, device=devices[0]))
     lines, costs = [], list[float]()
@@ -113,10 +113,10 @@ def settings_as_gin(spec: RunSpec) -> list[str]:
     return [f"{key} = {plain(value)!r}" for key, value in settings.items()]
 
 
-def _placement(options: Options, pending: int) -> str:
+def _placement(options: Options, pending: int, jobs: Sequence[Job]) -> str:
     if options.executor == "slurm":
         return f"in {Request.of(options).describe(pending)}"
-    devices = worker_devices(options, pending)
+    devices = worker_devices(options, pending, max((job.data_bytes for job in jobs), default=0))
     return f"{len(devices)} at a time on {', '.join(dict.fromkeys(devices))}"
 
 

@@ -23,11 +23,16 @@ class Halt(InputError):
     """Trouble that every further job would meet too, such as a full disk."""
 
 
+class DeviceFault(InputError):
+    """Trouble with one worker's device, which says nothing about the run. Another worker may do better."""
+
+
 @dataclass(frozen=True)
 class Job:
     spec: RunSpec
     dataset_source: str  # a name, or a path
     folder: RunFolder
+    data_bytes: int = 0  # of what it trains on, as a device would hold it
 
     @property
     def out(self) -> Path:
@@ -77,7 +82,7 @@ class Job:
             (NETWORKS, spec.networks["name"]),
             (DATASETS, self.dataset_source),
         ]
-        wanted += [(METRICS, name) for name in spec.metrics]
+        wanted += [(METRICS, name) for name in (*spec.metrics, *spec.watched)]
         found: dict[str, list[str]] = {"files": [], "modules": []}
         for registry, name in wanted:
             if name not in registry or registry.is_installed(registry.spell(name)):
@@ -94,13 +99,24 @@ class Job:
 
     def as_message(self, options: Options) -> dict[str, Any]:
         return {
-            "spec": {**self.spec.sections(), "seed": self.spec.seed, "metrics": plain(self.spec.metrics)},
+            "spec": {
+                **self.spec.sections(),
+                "seed": self.spec.seed,
+                "metrics": plain(self.spec.metrics),
+                "watched": plain(self.spec.watched),
+            },
             "dataset_source": self.dataset_source,
             "folder": str(self.folder.path.absolute()),
+            "data_bytes": self.data_bytes,
             "plugins": self.plugins(),
             "options": asdict(options),
         }
 
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> "Job":
-        return cls(RunSpec(**message["spec"]), message["dataset_source"], RunFolder(Path(message["folder"])))
+        return cls(
+            RunSpec(**message["spec"]),
+            message["dataset_source"],
+            RunFolder(Path(message["folder"])),
+            message.get("data_bytes", 0),
+        )

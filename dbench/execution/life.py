@@ -23,7 +23,8 @@ from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
 from dbench.evaluation.scores import add_scores, outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
-from dbench.execution.jobs import Halt, Job
+from dbench.evaluation.unfinished import Scores
+from dbench.execution.jobs import DeviceFault, Halt, Job
 from dbench.execution.options import Options
 from dbench.execution.status import holding, noted_step, remove_note, write_note
 from dbench.execution.wording import run_title
@@ -32,11 +33,18 @@ from dbench.results.privacy import without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
 from dbench.training import checkpoints
 from dbench.training.batches import DeviceImages
-from dbench.training.building import build_model
-from dbench.training.devices import describe_environment, full_float32
+from dbench.training.building import build_model, describe_parameters
+from dbench.training.devices import (
+    describe_environment,
+    explain_device_fault,
+    full_float32,
+    is_device_fault,
+    require_working,
+)
 from dbench.training.history import Diverged
 from dbench.training.loop import Trainer
-from dbench.training.observers import Checkpoints, HistoryFile, ProgressNotes
+from dbench.training.observers import Checkpoints, HistoryFile, ProgressNotes, TensorBoard
+from dbench.training.optimisers import CannotResume
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +61,10 @@ class Performer:
 
     def perform(self, job: Job) -> None:
         """A fault of the run ends up in its record. Trouble with files or code raises InputError instead."""
+        try:
+            require_working(self._device)
+        except InputError as error:
+            raise DeviceFault(str(error)) from error
         try:
             with holding(job.folder), self.torch_settings():
                 if job.is_pending(self._options.retry_failed):
@@ -94,6 +106,8 @@ class Performer:
         except (Exception, SystemExit) as error:
             if _is_about_files(error, job):
                 raise
+            if is_device_fault(error):
+                raise DeviceFault(explain_device_fault(self._device, error)) from error
             write_text(job.folder.error_log, traceback.format_exc())
             reached = trainer.step if trainer else steps - job.steps_left()
             cause = without_paths(f"{type(error).__name__}: {error}")
@@ -104,23 +118,32 @@ class Performer:
         folder, started = job.folder, time.monotonic()
         if saved := _sound_file(folder.checkpoint, job.spec):
             torch.set_num_threads(saved["threads"])  # sums round differently at another thread count
-            trainer.restore(saved["trainer"])
-            started = time.monotonic() - saved["seconds"]
+            try:
+                trainer.restore(saved["trainer"])
+                started = time.monotonic() - saved["seconds"]
+            except CannotResume as reason:
+                log.warning("%s starts again. %s", run_title(job.spec), reason)
+
+        options, images = self._options, self.images("train")
+        scores = Scores(options.score_every, job.spec, self._dataset, images) if options.score_every else None
 
         def stamp() -> dict[str, Any]:
             return {
                 "id": job.spec.id,
-                "seconds": time.monotonic() - started,
+                "spec": json.dumps({**job.spec.sections(), "seed": job.spec.seed}),
+                "seconds": time.monotonic() - started - (scores.seconds if scores else 0),
                 "threads": torch.get_num_threads(),
             }
 
         observers = [
-            Checkpoints(folder.checkpoint, self._options.checkpoint_seconds, stamp),
+            *([scores] if scores else []),
+            Checkpoints(folder.checkpoint, options.checkpoint_seconds, stamp),
             ProgressNotes(partial(write_note, folder)),
             HistoryFile(folder.history),
+            *([TensorBoard(folder.path / "tensorboard")] if options.tensorboard else []),
         ]
         validation = self.images("validation") if trainer.settings.validate_every else None
-        trainer.train(self.images("train"), validation, observers)
+        trainer.train(images, validation, observers)
         results = {
             "kept_step": trainer.kept_step,
             "environment": describe_environment(self._device) | {"compiled": trainer.compiled},
@@ -135,6 +158,7 @@ class Performer:
             record = new_record(job.spec)
             record["timings"]["training_seconds"] = round(saved["seconds"], 3)
             record["environment"] = saved["environment"]
+            record["parameters"] = describe_parameters(model, self._dataset)
             record["facts"] = json.loads(json.dumps(model.facts(), allow_nan=False))
             if job.spec.training["validate_every"]:
                 record["facts"]["kept_step"] = saved["kept_step"]

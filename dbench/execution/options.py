@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 
 from dbench.errors import InputError, suggest
 
@@ -14,6 +15,7 @@ _LEAST = {
     "jobs": 1,
     "threads": 1,
     "checkpoint_seconds": 0,
+    "score_every": 1,
     "slurm_time": 2,  # a job is requeued in its last minute and a half
     "slurm_gpus": 0,
     "slurm_runs_per_job": 1,
@@ -30,6 +32,8 @@ class Options:
     threads: int = 1
     retry_failed: bool = False
     checkpoint_seconds: float = 15.0
+    score_every: int | None = None
+    tensorboard: bool = False
     compile: bool = False
     deterministic: bool = False
     executor: str = "local"
@@ -43,6 +47,8 @@ class Options:
         for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None and not value >= least:
                 raise InputError(f"{_flag(name)} must be at least {least}, not {value}.")
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise InputError("--tensorboard needs TensorBoard. Install it with: pip install tensorboard")
         if self.executor not in EXECUTORS:
             raise InputError(f"Unknown executor {self.executor!r}. {suggest(self.executor, EXECUTORS)}")
         for name in (one.name for one in fields(self) if one.name.startswith("slurm_")):

@@ -1,5 +1,6 @@
 """A request to a list of jobs. Everything that can be refused is refused here, before any training."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -129,9 +130,9 @@ def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list
             source = (
                 str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
             )
-            configuration = spec.configuration_id
+            configuration, size = spec.configuration_id, _data_bytes(spec, loaded[key])
             for seeded in (replace(spec, seed=seed) for seed in order.seeds):
-                jobs[configuration, seeded.seed] = job = Job(seeded, source, RunFolder.of(seeded, out))
+                jobs[configuration, seeded.seed] = job = Job(seeded, source, RunFolder.of(seeded, out), size)
                 data_of[job.folder] = loaded[key]
     if not dry_run:
         untrained = {job.folder.path.parent: job for job in jobs.values() if not job.folder.record.exists()}
@@ -161,6 +162,13 @@ def scoring_jobs(
                 dataset_of(spec, dataset)
         jobs.append(job)
     return jobs
+
+
+def _data_bytes(spec: RunSpec, dataset: Dataset) -> int:
+    """Components take four bytes each, and pixels one."""
+    return len(dataset.training_rows) * (
+        4 * spec.training.get("components", 0) or math.prod(dataset.image_shape)
+    )
 
 
 def _prepare_data(spec: RunSpec, dataset: Dataset) -> None:

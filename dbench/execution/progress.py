@@ -11,8 +11,8 @@ from typing import Self
 from tqdm import tqdm
 
 from dbench.execution.jobs import Job
-from dbench.execution.status import noted_step
-from dbench.execution.wording import duration
+from dbench.execution.status import noted_step, noted_values
+from dbench.execution.wording import duration, named_values
 from dbench.results.store import RunFolder
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,8 @@ class Progress:
     def _show(self, job: Job, step: int) -> None:
         left = job.spec.training["steps"] - step
         if left < self._left[job.folder]:
+            if latest := noted_values(job.folder):
+                self._bar.set_postfix_str(f"seed {job.spec.seed}: {named_values(latest)}", refresh=False)
             self._advance(job, left)
             since, first = self._first_seen.setdefault(job.folder, (time.monotonic(), step))
             if not self._estimated and (elapsed := time.monotonic() - since) > _ESTIMATE_AFTER_SECONDS:
@@ -101,6 +103,6 @@ class Progress:
         seconds = max(workers) * seconds_per_step
         log.info("About %s of training left, at this pace. Scoring comes on top.", duration(seconds))
         if seconds > _LONG_SECONDS and self._devices[0] == "cpu":
-            is_quick = job.spec.protocol["name"] == "quick"
+            is_quick = job.spec.protocol["name"] in ("quick", "components")
             remedy = "Use fewer seeds or a GPU" if is_quick else "--protocol quick takes minutes a seed"
             log.warning("That is hours on this CPU. %s. After Ctrl-C, the same command resumes.", remedy)

@@ -12,7 +12,7 @@ from typing import Any
 from joblib import cpu_count
 
 from dbench.errors import InputError
-from dbench.execution.jobs import Halt, Job
+from dbench.execution.jobs import DeviceFault, Halt, Job
 from dbench.execution.life import Performer
 from dbench.execution.options import RUNS_PER_GPU, Options
 from dbench.execution.progress import Progress
@@ -20,7 +20,7 @@ from dbench.execution.status import Busy
 from dbench.execution.supervision import Supervisor, leave_signals_to_main_thread
 from dbench.execution.wording import run_title
 from dbench.results.record import Record
-from dbench.training.devices import choose_devices
+from dbench.training.devices import choose_devices, describe_device, workers_that_fit
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def checked_options(**options: Any) -> Options:
     if checked.executor == "slurm":
         slurm.Request.of(checked).parameters()
     else:
-        worker_devices(checked, 1)
+        choose_devices(checked.device)
     return checked
 
 
@@ -84,29 +84,38 @@ def execute(jobs: Sequence[Job], options: Options) -> Outcome:
     )
 
 
-def worker_devices(options: Options, job_count: int) -> list[str]:
-    """The device of each worker."""
+def worker_devices(options: Options, job_count: int, data_bytes: int = 0) -> list[str]:
+    """The device of each worker. Unless --jobs says, a GPU gets no more than can each hold `data_bytes` there."""
     devices = choose_devices(options.device)
-    room = max(1, cpu_count() // options.threads)  # within the CPU affinity and a container's quota
-    count = options.jobs or (room if devices == ["cpu"] else min(room, RUNS_PER_GPU * len(devices)))
-    return [devices[index % len(devices)] for index in range(min(count, job_count))]
+    cores = max(1, cpu_count() // options.threads)  # within the CPU affinity and a container's quota
+    if options.jobs or devices == ["cpu"]:
+        return [devices[index % len(devices)] for index in range(min(options.jobs or cores, job_count))]
+    room = {device: workers_that_fit(device, data_bytes) for device in devices}
+    places = [device for place in range(RUNS_PER_GPU) for device in devices if place < room[device]]
+    return places[: min(cores, job_count)]
 
 
 def run_locally(jobs: Sequence[Job], options: Options) -> list[str]:
     """Perform `jobs`. Returns the messages of those that were blocked, and so have no new record."""
-    devices = worker_devices(options, len(jobs))
+    devices = worker_devices(options, len(jobs), max(job.data_bytes for job in jobs))
     in_this_process = any(job.plugins() is None for job in jobs)
     if in_this_process and len(devices) > 1:
         log.warning(
             "Code registered in this process runs one seed at a time. Put it in a plugin file for more."
         )
-    with Progress(jobs, devices[:1] if in_this_process else devices) as progress:
+    devices = devices[:1] if in_this_process else devices
+    log.info(
+        "Running on %s, %d at a time.",
+        " and ".join(map(describe_device, dict.fromkeys(devices))),
+        len(devices),
+    )
+    with Progress(jobs, devices) as progress:
         backlog = _Backlog(jobs, progress)
         if in_this_process:
             backlog.work_through(Performer(replace(options, device=devices[0])).perform)
         else:
             _on_workers(backlog, [Supervisor(replace(options, device=device)) for device in devices])
-    return backlog.blocked
+    return backlog.problems()
 
 
 class _Backlog:
@@ -114,8 +123,17 @@ class _Backlog:
 
     def __init__(self, jobs: Sequence[Job], progress: Progress) -> None:
         self.blocked: list[str] = []
+        self._device_faults: list[str] = []
         self.closed = threading.Event()
         self._waiting, self._progress = deque(jobs), progress
+
+    def problems(self) -> list[str]:
+        """A device's fault is one only if no other worker did the work."""
+        if self._waiting:
+            return [*self.blocked, *(f"{one} No seed counts as failed." for one in self._device_faults)]
+        for fault in self._device_faults:
+            log.warning("%s Other workers took over.", fault)
+        return self.blocked
 
     def work_through(self, perform: Perform) -> None:
         while not self.closed.is_set():
@@ -131,6 +149,10 @@ class _Backlog:
                 self._waiting.append(job)
                 self.closed.wait(_BUSY_PAUSE_SECONDS)
                 continue
+            except DeviceFault as error:
+                self._device_faults.append(str(error))
+                self._waiting.appendleft(job)
+                return
             except Halt as error:
                 self.blocked.append(str(error))
                 self.closed.set()

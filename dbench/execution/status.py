@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +47,7 @@ class RunStatus:
     step: int | None = None
     steps: int | None = None
     cause: str | None = None
+    latest: Mapping[str, float] | None = None  # the loss, and a score if the run is watched
 
 
 @contextmanager
@@ -71,9 +72,11 @@ def write_plan(row_folder: Path, spec: RunSpec, seeds: Sequence[int]) -> None:
         write_text(path, json.dumps(plan))
 
 
-def write_note(folder: RunFolder, step: int, cause: str | None = None) -> None:
+def write_note(
+    folder: RunFolder, step: int, cause: str | None = None, latest: Mapping[str, float] | None = None
+) -> None:
     with suppress(OSError):  # never worth a run
-        write_text(folder.path / _NOTE_NAME, json.dumps({"step": step, "cause": cause}))
+        write_text(folder.path / _NOTE_NAME, json.dumps({"step": step, "cause": cause, "latest": latest}))
 
 
 def remove_note(folder: RunFolder) -> None:
@@ -82,6 +85,11 @@ def remove_note(folder: RunFolder) -> None:
 
 def noted_step(folder: RunFolder) -> int:
     return _read(folder.path / _NOTE_NAME, step=int).get("step", 0)
+
+
+def noted_values(folder: RunFolder) -> dict[str, float]:
+    latest = _read(folder.path / _NOTE_NAME, latest=dict).get("latest", {})
+    return {name: value for name, value in latest.items() if isinstance(value, float)}
 
 
 def run_statuses(results: Iterable[str | Path]) -> list[RunStatus]:
@@ -136,7 +144,7 @@ def _status(folder: RunFolder, plan: dict[str, Any]) -> RunStatus:
         state, step, cause = "finished", steps, _failed_metrics(record)
     else:
         state, step, cause = "planned", 0, None
-    return RunStatus(folder.path, row, seed, state, step, steps, cause)
+    return RunStatus(folder.path, row, seed, state, step, steps, cause, noted_values(folder) or None)
 
 
 def _failed_metrics(record: Record) -> str | None:

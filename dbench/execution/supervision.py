@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 
 from dbench.errors import InputError
-from dbench.execution.jobs import Halt, Job
+from dbench.execution.jobs import DeviceFault, Halt, Job
 from dbench.execution.options import Options
 from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
 from dbench.execution.wording import run_title
@@ -51,6 +51,8 @@ class Supervisor:
                     raise Busy
                 case ["halt", text]:
                     raise Halt(text)
+                case ["device", text]:
+                    raise DeviceFault(text)
                 case ["blocked", text]:
                     raise InputError(text)
                 case _:

@@ -1,6 +1,6 @@
 """Runs, seeds and times, as messages name them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dbench.config.spec import RunSpec, plain
 
@@ -36,6 +36,10 @@ def seed_ranges(seeds: Iterable[int]) -> str:
         else:
             spans.append([seed, seed])
     return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
+
+
+def named_values(values: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in values.items())
 
 
 def duration(seconds: float) -> str:

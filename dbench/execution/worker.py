@@ -63,7 +63,7 @@ def _listen(requests: TextIO, messages: "queue.SimpleQueue[str]") -> None:
 def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
     # Imported once the listener runs, as loading torch takes seconds.
     from dbench.errors import InputError
-    from dbench.execution.jobs import Halt, Job
+    from dbench.execution.jobs import DeviceFault, Halt, Job
     from dbench.execution.life import Performer
     from dbench.execution.options import Options
     from dbench.execution.status import Busy
@@ -84,6 +84,8 @@ def _serve(receive: Callable[[], dict[str, Any]], send: Send) -> None:
             send("busy", None)
         except Halt as error:
             send("halt", str(error))
+        except DeviceFault as error:
+            send("device", str(error))
         except InputError as error:
             send("blocked", str(error))
 

@@ -118,6 +118,13 @@ class Model(nn.Module):
         """Each optimiser follows its own objective, with respect to its own parameters alone."""
         return [self.context.adam(self.parameters())]
 
+    def learning_rate_share(self, step: int) -> float:
+        """The share of each optimiser's full rate to use at `step`, which counts from 0."""
+        return self.context.training.rate_share(step)
+
+    def after_update(self, step: Tensor) -> None:
+        """Called without gradients once the optimisers have taken `step`, as for averaging weights."""
+
     def facts(self) -> dict[str, Any]:
         """JSON values worth keeping in the result record."""
         return {}

@@ -17,7 +17,9 @@ def to_unit_range(images: Tensor) -> Tensor:
 
     Real values, which come as floats, keep their own range.
     """
-    floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True)
+    # On MPS, batch norm's backward pass fails on channels-last memory, or gives wrong gradients.
+    layout = torch.contiguous_format if images.device.type == "mps" else torch.preserve_format
+    floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True, memory_format=layout)
     return floats if images.is_floating_point() else floats.div_(255)
 
 

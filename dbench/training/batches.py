@@ -24,7 +24,7 @@ class DeviceImages:
     """Some rows of a dataset, without their factors. They stay as stored, and on the device if they fit there."""
 
     def __init__(self, dataset: Dataset, rows: np.ndarray, device: torch.device) -> None:
-        self._dataset, self._rows, self._device = dataset, rows, device
+        self._dataset, self._rows, self.device = dataset, rows, device
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -38,7 +38,7 @@ class DeviceImages:
         if not isinstance(observation, Components):
             return self
         coefficients = projection.coefficients(observation, self._dataset)
-        return _DeviceCoefficients(self._dataset, self._rows, self._device, coefficients)
+        return _DeviceCoefficients(self._dataset, self._rows, self.device, coefficients)
 
     def shuffled(self, batch_size: int, seed: int, first_step: int = 0) -> Iterator[Tensor]:
         """Endless full batches. Each epoch's order follows from the seed, so resuming needs no state."""
@@ -55,7 +55,7 @@ class DeviceImages:
         grid = Grid(self._dataset, self._rows)
         for positions, offsets in grouping.draws(grid, batch_size, stream_seed(seed, "batches"), first_step):
             images = next(self._batches(positions.ravel(), positions.size))
-            angles = None if offsets is None else _send(offsets.astype(np.float32), self._device)
+            angles = None if offsets is None else _send(offsets.astype(np.float32), self.device)
             yield Groups(images.unflatten(0, positions.shape), angles) if positions.ndim == 2 else images
 
     def sample(self, count: int, batch_size: int) -> Iterator[Tensor]:
@@ -75,20 +75,20 @@ class DeviceImages:
     def _batches(self, positions: np.ndarray, batch_size: int) -> Iterator[Tensor]:
         parts = (slice(start, start + batch_size) for start in range(0, len(positions), batch_size))
         if self._resident is not None:
-            on_device = _send(positions, self._device)
+            on_device = _send(positions, self.device)
             for part in parts:
                 yield self._as_batch(self._resident[on_device[part]])
         else:
             for part in parts:
-                yield self._as_batch(_send(self._read(self._rows[positions[part]]), self._device))
+                yield self._as_batch(_send(self._read(self._rows[positions[part]]), self.device))
 
     @cached_property
     def _resident(self) -> Tensor | None:
         first = torch.from_numpy(self._read(self._rows[:1]))
-        if not has_room_for(self._device, len(self) * first.nbytes):
+        if not has_room_for(self.device, len(self) * first.nbytes):
             return None
         try:
-            resident = first.new_empty((len(self), *first.shape[1:]), device=self._device)
+            resident = first.new_empty((len(self), *first.shape[1:]), device=self.device)
         except torch.OutOfMemoryError:  # another worker took the room meanwhile
             return None
         size = max(1, _UPLOAD_BYTES // first.nbytes)

@@ -1,7 +1,13 @@
 """A RunSpec to a freshly initialised model."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from dbench.config.spec import RunSpec, Training
 from dbench.datasets.dataset import Dataset
@@ -9,11 +15,17 @@ from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
 from dbench.models.contract import Context, Model
+from dbench.networks.dispatch import stock_layers
 from dbench.networks.family import Networks
 from dbench.networks.observation import BernoulliPixels, ComponentNetworks, Components, Observation
 from dbench.registry import MODELS, NETWORKS
 from dbench.settings import resolve_settings
+from dbench.training.batches import read_images
 from dbench.training.projection import component_count
+
+# A model's own parameters, such as gains and codebooks, count as networks beyond this share of the protocol's.
+_OWN_SHARE = 0.1
+_MARK = "_from_the_protocol"
 
 
 def build_model(spec: RunSpec, dataset: Dataset) -> Model:
@@ -26,6 +38,8 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     networks = family.target(
         (1, 1, observation.count) if isinstance(observation, Components) else shape, **layout
     )
+    for name in ("encoder", "decoder"):
+        setattr(networks, name, partial(_marked, getattr(networks, name)))
     if training.precision == "bfloat16":
         networks = _HalfPrecisionNetworks(networks)
     if isinstance(observation, Components):
@@ -33,7 +47,7 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     context = Context(
         shape, spec.networks["latent_size"], networks, training, len(dataset.training_rows), observation
     )
-    torch.manual_seed(stream_seed(spec.seed, "initialisation"))
+    torch.default_generator.manual_seed(stream_seed(spec.seed, "initialisation"))
     model = method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))
     if model.grouping:
         if model.supervision == Model.supervision:
@@ -46,6 +60,53 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
                 "It has no loss on single validation images. Add --bind 'training.validate_every=None'."
             )
     return model
+
+
+def with_weights(spec: RunSpec, dataset: Dataset, weights: Mapping[str, Any]) -> Model:
+    """On the CPU, in evaluation mode. The caller's random numbers go on as if nothing had happened."""
+    with torch.random.fork_rng(devices=[]):
+        model = build_model(spec, dataset)
+    model.load_state_dict(weights)
+    return model.eval()
+
+
+@torch.no_grad()
+def describe_parameters(model: Model, dataset: Dataset) -> dict[str, Any]:
+    """How many the model has, and whether it encodes or decodes with networks that are not the protocol's.
+
+    What serves training alone, such as a discriminator, is part of the method.
+    """
+    images = read_images(dataset, dataset.training_rows[:2], next(model.parameters()).device)
+    with stock_layers(), _Operands() as used:
+        codes = model.eval().encode(images)
+        if model.can_decode:
+            model.decode(codes)
+    sizes = {True: 0, False: 0}
+    for layer in model.modules():
+        sizes[hasattr(layer, _MARK)] += sum(
+            one.numel() for one in layer.parameters(False) if id(one) in used.ids
+        )
+    return {
+        "count": sum(one.numel() for one in model.parameters()),
+        "own_networks": sizes[False] >= _OWN_SHARE * sizes[True],
+    }
+
+
+def _marked(make: Callable[..., nn.Module], *arguments: Any, **named: Any) -> nn.Module:
+    network = make(*arguments, **named)
+    for layer in network.modules():
+        setattr(layer, _MARK, True)
+    return network
+
+
+class _Operands(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.ids.update(map(id, tree_leaves((args, kwargs))))
+        return func(*args, **(kwargs or {}))
 
 
 def build_observation(training: Training, dataset: Dataset) -> Observation:

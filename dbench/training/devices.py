@@ -217,6 +217,12 @@ def set_random_state(device: torch.device, state: Any) -> None:
         torch.get_device_module(device).set_rng_state(state, device)
 
 
+@contextmanager
+def keeping_random_state(device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        yield
+
+
 def describe_device(device: str) -> str:
     """As in "cuda:0 (NVIDIA H100, 85 GB)"."""
     kind = torch.device(device).type

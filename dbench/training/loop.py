@@ -8,15 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dbench.config.spec import Training
 from dbench.hashing import stream_seed
 from dbench.models.contract import Groups, Losses, Model
 from dbench.training.batches import DeviceImages
 from dbench.training.devices import random_state, set_random_state
 from dbench.training.history import Diverged, History
-
-_WARM_UP_SHARE = 0.3
-_RISING_STEPS, _FALLING_SHARE = 100, 0.3
+from dbench.training.optimisers import Optimisers
 
 
 class Observer:
@@ -36,14 +33,14 @@ class Trainer:
         self.model = model.to(device).train()
         if device.type == "cuda":
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.type in ("cuda", "mps"):  # building the model seeded the CPU alone
+            torch.get_device_module(device).manual_seed(stream_seed(seed, "initialisation"))
         self.compiled = compiled
         self.settings = model.context.training
         self.step = 0
         self.history = History(self.settings.steps)
         self._seed, self._device = seed, device
-        self._optimizers = model.optimizers()
-        self._groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
-        self._full_rates = [group["lr"] for group in self._groups]
+        self.optimisers = Optimisers(model)
         self._device_step = torch.zeros((), dtype=torch.int64, device=device)
         self._best: dict[str, Any] | None = None
         mode = "reduce-overhead" if device.type == "cuda" else None  # CUDA graphs
@@ -87,19 +84,13 @@ class Trainer:
 
     def take_step(self, batch: Tensor | Groups) -> Losses:
         """One update, with no wait for the device."""
-        share = learning_rate_share(self.settings, self.step)
-        for group, rate in zip(self._groups, self._full_rates, strict=True):
-            group["lr"] = rate * share
+        self.optimisers.set_rates(self.step)
         losses = self._loss(batch, self._device_step)
-        if not isinstance(losses, Losses) or len(losses.objectives) != len(self._optimizers):
+        if not isinstance(losses, Losses) or len(losses.objectives) != len(self.optimisers):
             raise TypeError("loss() must return dbench.Losses(...), with one objective for each optimiser")
-        # Every backward pass comes before any update, which would change weights that the graphs still need.
-        for optimizer, objective in zip(self._optimizers, losses.objectives, strict=True):
-            optimizer.zero_grad()
-            own = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
-            objective.backward(inputs=own, retain_graph=optimizer is not self._optimizers[-1])
-        for optimizer in self._optimizers:
-            optimizer.step()
+        self.optimisers.update(losses.objectives)
+        with torch.no_grad():
+            self.model.after_update(self._device_step)
         self.step += 1
         self._device_step += 1
         return losses
@@ -112,19 +103,17 @@ class Trainer:
         return {
             "step": self.step,
             "model": self.model.state_dict(),
-            "optimizers": [optimizer.state_dict()["state"] for optimizer in self._optimizers],
+            **self.optimisers.state(),
             "history": self.history.state(),
             "best": self._best,
             "random": {self._device.type: random_state(self._device)},
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        self.optimisers.restore(state)
         self.step, self._best = state["step"], state["best"]
         self._device_step.fill_(self.step)
         self.model.load_state_dict(state["model"])
-        for optimizer, moments in zip(self._optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
-        self._groups = [group for optimizer in self._optimizers for group in optimizer.param_groups]
         self.history.restore(state["history"], self._device)
         torch.manual_seed(stream_seed(self._seed, f"noise after {self.step}"))  # if the device has changed
         if self._device.type in state["random"]:
@@ -152,19 +141,3 @@ class Trainer:
         for name, weights in self.model.named_parameters():
             if not weights.isfinite().all():
                 raise Diverged(self.step, f"diverged: {name} is not finite")
-
-
-def learning_rate_share(settings: Training, step: int) -> float:
-    """The share of the full rate. one_cycle (Smith and Topin 2019) rises from 1/25 first; both fall as a cosine.
-
-    trapezoid rises over 100 steps, and falls linearly over the last 30% of them all.
-    """
-    if settings.schedule == "constant":
-        return 1.0
-    progress = step / settings.steps
-    if settings.schedule == "trapezoid":
-        return min(1.0, (step + 1) / _RISING_STEPS, (1 - progress) / _FALLING_SHARE)
-    peak = _WARM_UP_SHARE if settings.schedule == "one_cycle" else 0.0
-    if progress < peak:
-        return 0.04 + 0.96 * math.sin(progress / peak * math.pi / 2) ** 2
-    return math.cos((progress - peak) / (1 - peak) * math.pi / 2) ** 2

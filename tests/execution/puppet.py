@@ -24,6 +24,8 @@ def follow(cue):
             time.sleep(0.02)
     elif action == "crash":
         raise RuntimeError(f"cannot open {path}")
+    elif action == "no memory":
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
     elif action == "interrupt":
         raise KeyboardInterrupt
     elif action == "die":

@@ -10,6 +10,8 @@ from contextlib import nullcontext
 import pytest
 
 from dbench.cli.main import main
+from dbench.errors import InputError
+from dbench.execution import life
 from dbench.execution.progress import Progress
 from tests.execution.stage import ALL_STEPS, STEPS
 
@@ -132,3 +134,26 @@ def test_a_worker_that_cannot_start_fails_no_seed(stage, monkeypatch, capsys, py
     assert stage.on_workers("--seeds", 2) == 1
     assert "worker process" in capsys.readouterr().err
     assert stage.states() == ["planned", "planned"]
+
+
+def test_an_unusable_device_fails_no_seed(stage, undisturbed, monkeypatch, capsys):
+    def refuse(device):
+        raise InputError("The device cuda:0 does not work: no kernel image.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(life, "require_working", refuse)
+        assert stage.serially("--seeds", 3) == 1
+    errors = capsys.readouterr().err
+    assert errors.startswith("Running on the CPU")
+    assert errors.count("no kernel image. No seed counts as failed.") == 1
+    assert stage.states() == ["planned"] * 3
+
+
+def test_a_device_that_gives_out_during_a_run_leaves_it_to_be_resumed(stage, undisturbed, capsys):
+    stage.cue("seed-0-step-7", "no memory")
+    assert stage.on_workers("--seeds", 2) == 1
+    assert "lower --jobs" in capsys.readouterr().err
+    assert stage.states() == ["stopped", "planned"]
+    stage.clear("seed-0-step-7")
+    assert stage.serially() == 0
+    assert (stage.steps(0), stage.result(0)) == (ALL_STEPS, undisturbed[0])

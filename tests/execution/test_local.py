@@ -52,12 +52,16 @@ def test_a_run_resumes_with_the_thread_count_that_it_began_with(stage, undisturb
         (["cpu"], {"threads": 32}, ["cpu"]),
         (["cpu"], {"jobs": 99}, ["cpu"] * 20),
         (["cuda:0", "cuda:1"], {}, ["cuda:0", "cuda:1"] * 4),
+        (["cuda:0", "cuda:2"], {}, ["cuda:0", "cuda:2", "cuda:0", "cuda:2", "cuda:0", "cuda:0"]),
+        (["cuda:2"], {"jobs": 3}, ["cuda:2"] * 3),
     ],
 )
 def test_workers_fill_the_cores_or_the_gpus(monkeypatch, devices, options, expected):
     monkeypatch.setattr(runner, "choose_devices", lambda request: devices)
     monkeypatch.setattr(runner, "cpu_count", lambda: 16)
-    assert runner.worker_devices(Options(**options), 20) == expected
+    free = {"cuda:0": 80, "cuda:1": 80, "cuda:2": 13}
+    monkeypatch.setattr(runner, "workers_that_fit", lambda device, size: free[device] // size)
+    assert runner.worker_devices(Options(**options), 20, data_bytes=6) == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from dbench.datasets.dataset import Dataset
+from dbench.networks.pixels import to_unit_range
 from dbench.training import batches
 from tests.support import training_images
 
@@ -36,9 +37,20 @@ def test_the_order_follows_from_the_seed_and_the_step(step):
 
 
 def test_resident_images_give_the_same_batches(monkeypatch):
-    streamed = training_images(NUMBERED)
+    streamed = numbers(training_images(NUMBERED).shuffled(16, 0), 9)
     monkeypatch.setattr(batches, "has_room_for", lambda device, size: True)
     monkeypatch.setattr(batches, "_UPLOAD_BYTES", 9)
     resident = training_images(NUMBERED)
-    assert resident._resident.dtype == torch.uint8
-    assert numbers(resident.shuffled(16, 0), 9) == numbers(streamed.shuffled(16, 0), 9)
+    assert numbers(resident.shuffled(16, 0), 1) == streamed[:1]
+    monkeypatch.delattr(Dataset, "images")  # they are not read again
+    assert numbers(resident.shuffled(16, 0), 9) == streamed
+
+
+def test_batches_for_mps_are_contiguous():
+    class OnMPS(torch.Tensor):
+        device = torch.device("mps")
+
+    pixels = torch.randint(256, (2, 4, 5, 3), dtype=torch.uint8)
+    usual, for_mps = to_unit_range(pixels), to_unit_range(pixels.as_subclass(OnMPS))
+    assert (usual.is_contiguous(), for_mps.is_contiguous()) == (False, True)
+    assert for_mps.tolist() == usual.tolist()

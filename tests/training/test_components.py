@@ -23,7 +23,7 @@ from dbench.registry import MODELS
 from dbench.training import projection
 from dbench.training.batches import read_images
 from dbench.training.building import build_model, build_observation
-from dbench.training.loop import Trainer, learning_rate_share
+from dbench.training.loop import Trainer
 from dbench.training.rehearsal import rehearse
 from tests.support import CPU, grid_dataset, model_for, random_images, training_images
 
@@ -115,7 +115,7 @@ def test_the_loss_weights_details_more_as_training_goes_on():
 
 def test_the_trapezoid():
     settings = Training(steps=1000, schedule="trapezoid")
-    shares = [learning_rate_share(settings, step) for step in (0, 49, 99, 700, 850, 999)]
+    shares = [settings.rate_share(step) for step in (0, 49, 99, 700, 850, 999)]
     assert shares == pytest.approx([0.01, 0.5, 1, 1, 0.5, 1 / 300])
 
 

@@ -8,7 +8,6 @@ from dbench.config.spec import Training
 from dbench.models.ae import Autoencoder
 from dbench.models.contract import Losses
 from dbench.training.history import Diverged
-from dbench.training.loop import learning_rate_share
 from tests.support import CPU, Trainer, grid_dataset, model_for, random_images, trained, training_images
 
 
@@ -61,13 +60,20 @@ def test_one_cycle_follows_torchs(step):
     for _ in range(step):
         optimizer.step()
         scheduler.step()
-    share = learning_rate_share(Training(steps=1000, schedule="one_cycle"), step)
+    share = Training(steps=1000, schedule="one_cycle").rate_share(step)
     assert share == pytest.approx(scheduler.get_last_lr()[0], abs=0.003)
 
 
 @pytest.mark.parametrize(
     "binding",
-    ["learning_rate=0.01", "betas=(0.5, 0.9)", "weight_decay=10", "schedule='cosine'", "batch_size=8"],
+    [
+        "learning_rate=0.01",
+        "betas=(0.5, 0.9)",
+        "weight_decay=10",
+        "schedule='cosine'",
+        "batch_size=8",
+        "clip_norm=1e-9",
+    ],
 )
 def test_each_training_setting_changes_the_weights(binding):
     plain, changed = (

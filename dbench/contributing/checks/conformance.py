@@ -27,8 +27,9 @@ from dbench.plugins import place_in_plugin
 from dbench.registry import MODELS
 from dbench.training import checkpoints
 from dbench.training.batches import read_images
-from dbench.training.building import build_model
+from dbench.training.building import with_weights
 from dbench.training.history import Diverged
+from dbench.training.optimisers import CannotResume
 
 # (height, width, channels), latent size
 _OTHER_SHAPES = (((28, 28, 1), 2), ((24, 40, 3), 6), ((16, 16, 5), 10))
@@ -105,6 +106,11 @@ class _Suite:
         self._trained = Trial(self._spec, self._dataset).advance(self._half)
         self._halfway = self._trained.weights()
         self._trained.advance()
+        if any(getattr(one, "last_epoch", None) == 0 for one in self._trained.optimisers.schedulers()):
+            raise Fault(
+                "A learning-rate scheduler never takes a step. Call its step() in after_update(), or write "
+                "learning_rate_share(step) in its place."
+            )
 
     def _shapes(self) -> str:
         _check_outputs(self._trained.model, self._dataset, self._rows)
@@ -207,8 +213,7 @@ class _Suite:
         if changed := _differing(self._trained.weights(), resumed.advance().weights()):
             raise Fault(f"Stopping after step {self._half} and resuming changed {_some(changed)}. {remedy}")
         # Scoring opens the saved weights in a fresh model, too.
-        reopened = build_model(self._spec, self._dataset)
-        reopened.load_state_dict(self._trained.weights())
+        reopened = with_weights(self._spec, self._dataset, self._trained.weights())
         # Both from one random state: noise in encode() is another check's business.
         with torch.random.fork_rng(devices=[]):
             codes = self._encode(self._trained.model, self._rows)
@@ -252,7 +257,7 @@ def _explain(error: BaseException) -> str:
         )
     place = place_in_plugin(error)
     message = str(error)
-    if not isinstance(error, Fault | InputError):
+    if not isinstance(error, Fault | InputError | CannotResume):
         cause = message.partition("\n")[0].rstrip(".")
         message = f"{type(error).__name__}: {cause}. Fix that code; docs/plugins.md has the contract."
     return f"{place}: {message}" if place else message

@@ -1,0 +1,108 @@
+"""Looking at a run before its end: scores during training, and the model in a checkpoint.
+
+Neither goes into a record, so neither can reach a table.
+"""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dbench.config.spec import RunSpec
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.evaluation.representations import represent_model, scored_rows
+from dbench.metrics.scoring import score_representation
+from dbench.models.contract import Model
+from dbench.results.store import RunFolder
+from dbench.training import checkpoints
+from dbench.training.batches import DeviceImages
+from dbench.training.building import with_weights
+from dbench.training.devices import keeping_random_state
+from dbench.training.history import SCORED_ROWS
+from dbench.training.loop import Observer, Trainer
+
+log = logging.getLogger(__name__)
+
+_WATCHED_ROWS = 2000
+
+
+@torch.no_grad()
+def calibrated_copy(
+    spec: RunSpec, dataset: Dataset, weights: Mapping[str, Any], images: DeviceImages
+) -> Model:
+    """The model as it would be if training ended at these weights, on the device of `images`."""
+    model = with_weights(spec, dataset, weights).to(images.device)
+    with keeping_random_state(images.device):
+        model.calibrate(images.observed(model.context.observation))
+    return model
+
+
+class Scores(Observer):
+    """Adds the watched metrics to the history every so many steps, and at the last."""
+
+    def __init__(self, every: int, spec: RunSpec, dataset: Dataset, images: DeviceImages) -> None:
+        self.seconds = 0.0
+        self._every, self._spec, self._dataset, self._images = every, spec, dataset, images
+        # People choose settings by these curves, so test rows are kept out of them where others exist.
+        split = "validation" if "validation" in dataset.splits else "test"
+        self._rows = scored_rows(dataset, min(_WATCHED_ROWS, spec.evaluation["rows"]), split)
+
+    def after_step(self, trainer: Trainer) -> None:
+        if trainer.step % self._every and trainer.step < trainer.settings.steps:
+            return
+        started = time.monotonic()
+        try:
+            with keeping_random_state(self._images.device):
+                model = calibrated_copy(self._spec, self._dataset, trainer.model.state_dict(), self._images)
+                representation = represent_model(model, self._dataset, self._rows)
+                report = score_representation(representation, self._spec.watched, self._spec.seed)
+            trainer.history.scores.append(
+                {"step": trainer.step, SCORED_ROWS: len(self._rows), **report.scores}
+            )
+            for name, cause in report.failed.items():
+                log.warning("--score-every: %s failed (%s). Training goes on.", name, cause)
+        except Exception as error:  # watching must not change a run's outcome
+            log.warning(
+                "--score-every could not score %s (%s). Training goes on.", self._spec.model["name"], error
+            )
+        self.seconds += time.monotonic() - started
+
+
+class Unfinished:
+    """A run as its checkpoint has it."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        try:
+            saved = checkpoints.load(folder.checkpoint)
+        except FileNotFoundError:
+            raise InputError(f"{folder.path} has just finished or failed. Repeat the command.") from None
+        if "spec" not in saved:
+            raise InputError(
+                f"{folder.checkpoint} was written by an earlier dbench, and does not hold its run's settings. "
+                "Resume the run until its next checkpoint."
+            )
+        self.folder, self.step = folder, saved["trainer"]["step"]
+        self.spec = RunSpec.from_record(json.loads(saved["spec"]))
+        self._weights = saved["trainer"]["model"]
+
+    @property
+    def description(self) -> str:
+        return f"unfinished, from its checkpoint at step {self.step:,} of {self.spec.training['steps']:,}"
+
+    def model(self, dataset: Dataset) -> Model:
+        images = DeviceImages(dataset, dataset.training_rows, torch.device("cpu"))
+        return calibrated_copy(self.spec, dataset, self._weights, images)
+
+
+def find_unfinished(paths: Iterable[str | Path]) -> list[RunFolder]:
+    """Every run at or below `paths` that has a checkpoint and no record."""
+    folders = {
+        Path(folder).resolve(): RunFolder(Path(folder)) for path in paths for folder, _, _ in os.walk(path)
+    }
+    return [one for _, one in sorted(folders.items()) if one.checkpoint.exists() and not one.record.exists()]

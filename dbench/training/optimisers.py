@@ -1,0 +1,102 @@
+"""A model's optimisers: their rates, their update and their state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
+
+from dbench.models.contract import Model
+
+
+class CannotResume(Exception):
+    """Going on from the checkpoint would give another result than an undisturbed run."""
+
+
+class Optimisers:
+    """The rates follow `Model.learning_rate_share`, except those that the model or its torch scheduler sets."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._optimizers = model, model.optimizers()
+        self._clip_norm = model.context.training.clip_norm
+        self._groups = self._current_groups()
+        self._full_rates = [group["lr"] for group in self._groups]
+        # The rate that each group was last given here. None once the model has taken it over.
+        self._given = [None if "initial_lr" in group else group["lr"] for group in self._groups]
+
+    def __len__(self) -> int:
+        return len(self._optimizers)
+
+    def set_rates(self, step: int) -> None:
+        share = self._model.learning_rate_share(step)
+        self._notice_takeovers()
+        for index, group in enumerate(self._groups):
+            if self._given[index] is not None:
+                group["lr"] = self._given[index] = self._full_rates[index] * share
+
+    def update(self, objectives: Sequence[Tensor]) -> None:
+        # Every backward pass comes before any update, which would change weights that the graphs still need.
+        for optimizer, objective in zip(self._optimizers, objectives, strict=True):
+            optimizer.zero_grad()
+            own = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
+            objective.backward(inputs=own, retain_graph=optimizer is not self._optimizers[-1])
+            if self._clip_norm:
+                torch.nn.utils.clip_grad_norm_(own, self._clip_norm)
+        for optimizer in self._optimizers:
+            optimizer.step()
+
+    def schedulers(self) -> list[LRScheduler]:
+        """Those that the model keeps as attributes, alone or in lists."""
+        values = [value for part in self._model.modules() for value in vars(part).values()]
+        items = (one for value in values for one in (value if isinstance(value, list | tuple) else [value]))
+        return [one for one in items if isinstance(one, LRScheduler)]
+
+    def state(self) -> dict[str, Any]:
+        self._notice_takeovers()
+        # A scheduler may set the betas too.
+        own = [
+            {name: value for name, value in group.items() if name in ("lr", "betas", "momentum")}
+            if given is None
+            else None
+            for group, given in zip(self._groups, self._given, strict=True)
+        ]
+        return {
+            "optimizers": [optimizer.state_dict()["state"] for optimizer in self._optimizers],
+            "own_rates": own,
+            "schedulers": [scheduler.state_dict() for scheduler in self.schedulers()],
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        schedulers, saved = self.schedulers(), state.get("schedulers", [])
+        driven = [scheduler.optimizer for scheduler in schedulers]
+        scheduled = [
+            one for one in self._optimizers if any("initial_lr" in group for group in one.param_groups)
+        ]
+        if len(saved) != len(schedulers) or any(one not in driven for one in scheduled):
+            raise CannotResume(
+                "The checkpoint lacks the state of a learning-rate scheduler. Make it in optimizers() and keep it "
+                "as an attribute of the model, or write learning_rate_share(step) in its place."
+            )
+        for optimizer, moments in zip(self._optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+            # Fused Adam walks memory in order, and another device may have laid the weights out otherwise.
+            for parameter, values in optimizer.state.items():
+                for name, value in values.items():
+                    if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
+                        values[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+        self._groups = self._current_groups()
+        for index, own in enumerate(state.get("own_rates", ())):
+            if own is not None:
+                self._groups[index].update(own)
+                self._given[index] = None
+        for scheduler, values in zip(schedulers, saved, strict=True):
+            scheduler.load_state_dict(values)
+
+    def _current_groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
+
+    def _notice_takeovers(self) -> None:
+        for index, group in enumerate(self._groups):
+            if self._given[index] is not None and group["lr"] != self._given[index]:
+                self._given[index] = None
