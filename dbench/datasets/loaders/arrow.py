@@ -18,7 +18,7 @@ _FILE = SourceFile("arrow_64.png", origin=f"from data/arrow_images/ in the zip a
 _STEPS = 64
 
 
-@register_dataset("arrow", licence="Apache-2.0", size="4,096 x 64x64x3", files=(_FILE,))
+@register_dataset("arrow", version=2, licence="Apache-2.0", size="4,096 x 64x64x3", files=(_FILE,))
 def arrow(*, verify_checksum: bool = True) -> Dataset:
     """An arrow that varies in hue and rotation, made from its authors' picture by their recipe."""
     return converted_dataset(
@@ -44,7 +44,10 @@ def _slabs(picture: NDArray[np.float64]) -> Iterator[NDArray[np.uint8]]:
 
     angles = 360 * np.arange(_STEPS) / _STEPS
     turned = np.stack([ndimage.rotate(picture, angle, reshape=False, order=3) for angle in angles])
-    # The spline overshoots 0..1, so the authors rescale the whole set. Changing hue keeps both extremes.
+    # The spline overshoots 0..1. The authors' conversion to HSV makes a pixel grey if no channel is positive.
+    brightest = turned.max(axis=-1, keepdims=True)
+    turned = np.where(brightest > 0, turned, brightest)
+    # They then rescale the whole set. Changing hue keeps both extremes.
     turned = (turned - turned.min()) / np.ptp(turned)
     # A new hue leaves a pixel's smallest and largest channel values as they are.
     low, chroma = turned.min(axis=-1, keepdims=True), np.ptp(turned, axis=-1, keepdims=True)

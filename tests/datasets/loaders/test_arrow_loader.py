@@ -5,6 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from dbench.datasets.catalogue import load_dataset
+from dbench.registry import DATASETS
 from tests.datasets.official_files import write_arrow
 
 
@@ -16,16 +17,22 @@ def test_images_follow_the_authors_recipe(downloads):
 
     turned = np.stack([ndimage.rotate(picture, 360 * step / 64, reshape=False) for step in range(64)])
     assert turned.min() < -0.01
+    value = turned.max(axis=-1)
+    saturation = np.divide(np.ptp(turned, axis=-1), value, out=np.zeros_like(value), where=value > 0)
+    # Every hue has the same extremes: the value, and the channel that saturation darkens most.
+    lowest, highest = (value * (1 - saturation)).min(), value.max()
+    assert lowest > turned.min() + 0.01
     for hue, rotation in [(0, 0), (1, 5), (21, 16), (40, 37), (63, 63)]:
         row = 64 * hue + rotation
         assert dataset.factors[row].tolist() == [hue, rotation]
-        pixels = turned[rotation].reshape(-1, 3)
-        lit = pixels.max(axis=1) != 0  # saturation is undefined elsewhere
-        recoloured = [
-            colorsys.hsv_to_rgb(hue / 64, *colorsys.rgb_to_hsv(*pixel)[1:]) for pixel in pixels[lit]
-        ]
-        expected = 255 * (np.array(recoloured) - turned.min()) / np.ptp(turned)
-        np.testing.assert_allclose(dataset.images(row).reshape(-1, 3)[lit], expected, atol=0.5001)
+        pixels = zip(saturation[rotation].ravel(), value[rotation].ravel(), strict=True)
+        recoloured = np.array([colorsys.hsv_to_rgb(hue / 64, *pixel) for pixel in pixels])
+        expected = 255 * (recoloured - lowest) / (highest - lowest)
+        np.testing.assert_allclose(dataset.images(row).reshape(-1, 3), expected, atol=0.5001)
+
+
+def test_the_corrected_images_are_not_taken_for_those_of_the_first_version():
+    assert DATASETS.get("arrow").version > 1
 
 
 def test_the_arrow_turns_anticlockwise(downloads):
