@@ -7,11 +7,13 @@ finished comes from the results folder, and what is queued from `squeue` and the
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,6 +38,9 @@ _ARRAY_SIZE = 1000  # within Slurm's default MaxArraySize
 _NAME_PREFIX = "dbench-"
 # Requeueing and the detection of queued runs depend on these.
 _OWN_OPTIONS = {"array", "error", "job-name", "no-requeue", "nodes", "ntasks", "output", "signal", "time"}
+_GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
+# These describe the cluster or the user's defaults, and not a job that the command happens to run in.
+_KEPT_VARIABLES = ("SBATCH_", "SLURM_ACCOUNT", "SLURM_CLUSTERS", "SLURM_CONF", "SLURM_JWT")
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,15 @@ class Request:
     @classmethod
     def of(cls, options: Options) -> "Request":
         device, gpus = options.device.lower(), options.slurm_gpus
-        gpus = int(device == "cuda") if gpus is None else gpus
+        reserved = _reserved_gpus(_sbatch_options(options))
+        if gpus is None:
+            gpus = int(device == "cuda") if reserved is None else reserved
+        if reserved not in (None, gpus):
+            raise InputError(
+                f"--slurm-gpus asks for {gpus} GPUs and --slurm-option for {reserved}. Leave out --slurm-gpus."
+            )
+        if reserved and device == "cpu":  # some partitions take no job without a GPU
+            gpus = 0
         if device not in ("auto", "cuda" if gpus else "cpu"):
             raise InputError(
                 f"--device {options.device} does not suit Slurm jobs with {gpus} GPUs. Leave it out, and set "
@@ -73,18 +86,16 @@ class Request:
 
     def parameters(self) -> dict[str, Any]:
         """For submitit."""
+        given = _sbatch_options(self.options)
         further: dict[str, Any] = {"requeue": True}
-        for option in self.options.slurm_option or ():
-            name, _, value = option.removeprefix("--").partition("=")
-            if (name := name.replace("_", "-")) in _OWN_OPTIONS:
-                remedy = "Use --slurm-time" if name == "time" else "Remove it"
-                raise InputError(f"dbench sets sbatch's --{name} itself. {remedy}.")
+        for name, value in given.items():
             further[name.replace("-", "_")] = value or True
         return {
             "partition": self.options.slurm_partition,
             "time": self.minutes,
             "cpus_per_task": self.cpus,
-            "gpus_per_node": self.gpus or None,
+            # Slurm rejects GPUs that are asked for in two ways.
+            "gpus_per_node": None if _reserved_gpus(given) else self.gpus or None,
             "signal_delay_s": _WARNING_SECONDS,
             "array_parallelism": _ARRAY_SIZE,
             "stderr_to_stdout": True,
@@ -92,6 +103,30 @@ class Request:
             "srun_args": [f"--cpus-per-task={further.get('cpus_per_task', self.cpus)}"],
             "additional_parameters": further,
         }
+
+
+def _sbatch_options(options: Options) -> dict[str, str]:
+    given = {}
+    for option in options.slurm_option or ():
+        name, _, value = option.removeprefix("--").partition("=")
+        if (name := name.replace("_", "-")) in _OWN_OPTIONS:
+            remedy = "Use --slurm-time" if name == "time" else "Remove it"
+            raise InputError(f"dbench sets sbatch's --{name} itself. {remedy}.")
+        given[name] = value
+    return given
+
+
+def _reserved_gpus(given: dict[str, str]) -> int | None:
+    """How many GPUs these sbatch options give a job of one task, or None if they speak of none."""
+    totals = []
+    for name in filter(given.__contains__, _GPU_OPTIONS):
+        pattern = r"(?:gres[:/])?gpu(?::[^:]+?)??(?::(\d+))?" if name == "gres" else r"(?:[^:]+:)?(\d+)"
+        matches = [re.fullmatch(pattern, part) for part in given[name].split(",")]
+        if name != "gres" and not all(matches):
+            raise InputError(f"Cannot read --slurm-option {name}. Write it as in {name}=1 or {name}=a100:1.")
+        if counts := [int(match[1] or 1) for match in matches if match]:
+            totals.append(sum(counts))
+    return max(totals, default=None)
 
 
 def submit(jobs: Sequence[Job], options: Options) -> None:
@@ -180,7 +215,8 @@ def _submit_array(shares: Sequence[Sequence[Job]], request: Request, folder: Pat
     executor.update_parameters(job_name=name, **request.parameters())
     messages = [[job.as_message(request.options) for job in share] for share in shares]
     try:
-        tasks = executor.map_array(_Task([os.path.abspath(path) for path in sys.path]), messages)  # noqa: PTH100
+        with _outside_any_job():
+            tasks = executor.map_array(_Task([os.path.abspath(path) for path in sys.path]), messages)  # noqa: PTH100
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         raise InputError(
             f"Slurm refused the jobs: {' '.join(str(error).split()).rstrip('.')}. Change the --slurm-* flags, "
@@ -190,6 +226,17 @@ def _submit_array(shares: Sequence[Sequence[Job]], request: Request, folder: Pat
     log.info(
         "Submitted %d runs as job %s: %s. Logs: %s", count, array, request.describe(count), folder / name
     )
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Submitted from an interactive job, a new one would inherit its CPU binding, memory and GPUs."""
+    import submitit
+
+    kept = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield
 
 
 @dataclass(frozen=True)

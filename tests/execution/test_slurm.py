@@ -36,6 +36,61 @@ def test_what_a_job_asks_for(options, expected):
     ) == expected
 
 
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+@pytest.mark.parametrize(
+    ("option", "gpus"),
+    [
+        ("gres=gpu", 1),
+        ("gres=gpu:2", 2),
+        ("gres=gpu:a100", 1),
+        ("gres=gpu:2080ti", 1),
+        ("gres=gpu:1g.10gb:3", 3),
+        ("--gres=tmp:10G,gpu:a100:1,gpu:v100:2", 3),
+        ("gpus=2", 2),
+        ("gpus_per_node=a100:2", 2),
+        ("gpus-per-task=1", 1),
+    ],
+)
+def test_gpus_from_an_sbatch_option_are_used_and_not_asked_for_twice(option, gpus, device):
+    request = Request.of(Options(executor="slurm", device=device, slurm_option=option))
+    assert (request.gpus, request.runs, request.options.device) == (gpus, 4 * gpus, "cuda")
+    assert request.parameters()["gpus_per_node"] is None
+
+
+@pytest.mark.parametrize("option", ["gres=tmp:10G", "gres=gpumem:8G", "gpu-bind=closest"])
+def test_other_resources_are_no_gpus(option):
+    assert Request.of(Options(executor="slurm", slurm_option=option)).options.device == "cpu"
+    assert (
+        Request.of(Options(executor="slurm", slurm_option=option, slurm_gpus=2)).parameters()["gpus_per_node"]
+        == 2
+    )
+
+
+def test_a_reserved_gpu_is_left_idle_on_request():
+    request = Request.of(Options(executor="slurm", device="cpu", slurm_option="gres=gpu:1"))
+    assert (request.options.device, request.parameters()["additional_parameters"]["gres"]) == ("cpu", "gpu:1")
+
+
+def test_a_job_inherits_the_users_defaults_but_not_the_job_it_was_submitted_from(
+    stage, tmp_path, monkeypatch
+):
+    programs, seen = tmp_path / "programs", tmp_path / "seen"
+    programs.mkdir()
+    for name in ("sbatch", "squeue", "srun"):
+        (programs / name).write_text(
+            f"#!/bin/sh\n(env | grep -E '^S(LURM|BATCH)_'; cat \"$1\") > '{seen}'\necho Submitted batch job 7\n"
+        )
+        (programs / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
+    for name in ("SLURM_CPU_BIND", "SLURM_MEM_PER_NODE", "SLURM_CONF", "SBATCH_ACCOUNT"):
+        monkeypatch.setenv(name, "set")
+    flags = ["--executor", "slurm", "--device", "cuda", "--slurm-option", "gres=gpu:a100:1"]
+    assert stage.on_workers(*flags) == 0
+    assert sorted(re.findall(r"(\w+)=set", seen.read_text())) == ["SBATCH_ACCOUNT", "SLURM_CONF"]
+    assert re.findall(r"#SBATCH (--g.*)", seen.read_text()) == ["--gres=gpu:a100:1"]
+    assert os.environ["SLURM_CPU_BIND"] == "set"
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -47,6 +102,8 @@ def test_what_a_job_asks_for(options, expected):
         (["--executor", "slurm", "--slurm-partition", "a\nb"], "no partition's name"),
         (["--executor", "slurm", "--slurm-option", "qos=a\nb"], "Cannot read --slurm-option"),
         (["--executor", "slurm", "--slurm-option", "time=5"], "Use --slurm-time"),
+        (["--executor", "slurm", "--slurm-option", "gpus=many"], "as in gpus=1"),
+        (["--executor", "slurm", "--slurm-option", "gpus=2", "--slurm-gpus", 1], "Leave out --slurm-gpus"),
     ],
 )
 def test_bad_requests_are_refused_before_anything_is_written(stage, monkeypatch, capsys, flags, cause):
