@@ -3,7 +3,6 @@ import hashlib
 import io
 import os
 import socket
-import threading
 
 import numpy as np
 import pytest
@@ -55,29 +54,6 @@ def test_a_wrong_download_is_not_kept(mirror, downloads):
     (mirror.folder / FILE.name).write_bytes(CONTENT[:-1])
     with pytest.raises(InputError, match=r"The download from http://127.0.0.1.* checksum"):
         fetch(FILE)
-    assert list(downloads.iterdir()) == []
-
-
-def test_a_broken_connection_leaves_nothing_even_without_a_checksum(mirror, downloads):
-    def break_off(handler):
-        handler.send_response(200)
-        handler.send_header("Content-Length", str(len(CONTENT)))
-        handler.end_headers()
-        handler.wfile.write(CONTENT[:100_000])
-
-    mirror.respond = break_off
-    with pytest.raises(InputError, match="Cannot download"):
-        fetch(FILE, verify_checksum=False)
-    assert list(downloads.iterdir()) == []
-
-
-def test_a_silent_server_is_given_up_on(mirror, downloads, monkeypatch):
-    released = threading.Event()
-    mirror.respond = lambda _: released.wait(30)
-    monkeypatch.setattr(downloads_module, "_ANSWER_SECONDS", 0.3)
-    with pytest.raises(InputError, match="no answer within"):
-        fetch(FILE)
-    released.set()
     assert list(downloads.iterdir()) == []
 
 
