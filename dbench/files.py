@@ -34,10 +34,15 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed `replacing` left. Call it only while no other process writes there."""
-    for partial in folder.glob(".partial-*"):
-        partial.unlink()
+def partial_files(folder: Path, name: str = "*") -> list[Path]:
+    """What a killed `replacing` left in `folder`. `name` is a pattern for the rest of the name."""
+    return [path for path in folder.glob(f".partial-{name}") if path.is_file()]
+
+
+def remove_partial_files(folder: Path, name: str = "*") -> None:
+    """Call it only while no other process writes those files."""
+    for partial in partial_files(folder, name):
+        partial.unlink(missing_ok=True)
 
 
 def is_storage_error(error: BaseException) -> bool:

@@ -16,6 +16,7 @@ from dbench.errors import InputError, suggest
 if TYPE_CHECKING:
     from dbench.reporting.comparison import Comparison
     from dbench.reporting.tables import ScoreTable
+    from dbench.results.row import Row
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
         for side in folders
     }
     tables = _only(_only(collection.tables, "dataset", arguments.dataset), "protocol", arguments.protocol)
-    comparisons = find_comparisons(tables, arguments.a, arguments.b, in_folder)
+    comparisons = find_comparisons(tables, arguments.a, arguments.b, in_folder, _defaults)
     if arguments.json:
         print(json.dumps([_as_json(one, arguments.all_scores) for one in comparisons], indent=1))
     else:
@@ -67,6 +68,20 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         print("\n\n\n".join(blocks))
     return 1 if any(problem.fault for problem in collection.problems) else 0
+
+
+def _defaults(row: "Row") -> dict[str, Any]:
+    from dbench.config.spec import Training
+    from dbench.registry import MODELS
+    from dbench.settings import declared_settings
+
+    name = row.model["name"]
+    owners = {"training": Training, **({name: MODELS.get(name).target} if name in MODELS else {})}
+    return {
+        f"{owner}.{setting}": parameter.default
+        for owner, target in owners.items()
+        for setting, parameter in declared_settings(target).items()
+    }
 
 
 def _only(tables: list["ScoreTable"], kind: str, name: str | None) -> list["ScoreTable"]:
@@ -90,4 +105,4 @@ def _as_json(comparison: "Comparison", every_score: bool) -> dict[str, Any]:
     sides = {
         side: {"label": row.label, "n": len(row.ok), "failed": len(row.failed)} for side, row in rows.items()
     }
-    return {"table": comparison.table.title, **sides, "scores": scores}
+    return {"table": comparison.table.title, **sides, "scores": scores, "left_out": list(comparison.unlike)}

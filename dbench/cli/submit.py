@@ -1,7 +1,8 @@
 """Add finished runs to the leaderboards, ready for a pull request.
 
 Everything is validated first. A row needs a real protocol (not smoke, not custom), one version of the code, and
-seeds 0 to n - 1 with their failures. Weights and data are never copied. Submitting again with more seeds is fine.
+seeds 0 to n - 1 with their failures. Every seed is scored again from its weights, and gets any metric that its
+table has. Weights and data are never copied. Submitting again with more seeds is fine.
 """
 
 import argparse
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--settings-tried", type=int, metavar="N", help="how many settings you tuned over")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
     _flags.add_plugin_flag(parser)
+    _flags.add_execution_flags(parser, training=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -31,9 +33,9 @@ def execute(arguments: argparse.Namespace) -> int:
     for plugin in arguments.plugin:
         load_plugin(plugin)
     to, card = arguments.to.expanduser(), {name: getattr(arguments, name) for name in BLANK_CARD}
-    folders = submit(arguments.results, to, card, arguments.dataset)
+    folders = submit(arguments.results, to, card, arguments.dataset, **_flags.execution_options(arguments))
     print("Submitted:", *folders, sep="\n  ")
-    if faults := rebuild_tables(to):
+    if faults := rebuild_tables(to, folders):
         print(
             "The tables had to leave out other files. Mend them, then run `dbench leaderboard`:",
             *faults,

@@ -1,8 +1,10 @@
 """Check result records, and repeat their scoring or training.
 
-Always checked: the schema, the id, the folder and the protocol's settings. Nothing is changed, and a mismatch
-makes the exit status 1. Repeated scores must agree within 1e-6 on the same CPU and library versions; elsewhere
-within 0.02 after --rescore and 0.1 after --retrain (as a share of the value, for scores above 1 or unbounded).
+Always checked: the schema, the id, the folder, the protocol's settings, and that every score is there and within
+its range. The last line says what was not checked. Nothing is changed, and a mismatch makes the exit status 1.
+
+Repeated scores must agree within 1e-6 on the same CPU and library versions; elsewhere within 0.02 after
+--rescore and 0.1 after --retrain (as a share of the value, for scores above 1 or unbounded).
 """
 
 import argparse
@@ -21,28 +23,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.submission.repetition import repeat
-    from dbench.contributing.submission.verification import inspect_records
+    from dbench.contributing.submission.repetition import claim_of, repeat
+    from dbench.contributing.submission.verification import inspect_records, unchecked
     from dbench.plugins import load_plugin
-    from dbench.reporting.text import printable
+    from dbench.reporting.text import counted, printable
 
     for plugin in arguments.plugin:
         load_plugin(plugin)
     rows, problems = inspect_records(arguments.results)
-    rescored = [(row.folder_of(one), one) for row in rows for one in row.ok if arguments.rescore]
-    retrained = [
-        (row.folder_of(one), one) for row in rows for one in row.records if one["seed"] == arguments.retrain
+    runs = [(row, record) for row in rows for record in row.records]
+    # A seed that is called failed is rescored too, if it left weights.
+    to_rescore = [
+        claim_of(row, record)
+        for row, record in runs
+        if arguments.rescore and (record["status"] == "ok" or row.folder_of(record).weights.exists())
     ]
-    if arguments.retrain is not None and len(retrained) < len(rows) and not problems:
+    to_retrain = [claim_of(row, record) for row, record in runs if record["seed"] == arguments.retrain]
+    if arguments.retrain is not None and len(to_retrain) < len(rows) and not problems:
         raise InputError(f"Not every row has a seed {arguments.retrain}. Choose another, or fewer rows.")
-    print(f"Records that are sound: {sum(len(row.records) for row in rows)}.")
+    print(f"Records that are sound: {len(runs)}.")
     for problem in problems:
         print(printable(f"MISMATCH {problem}"))
-    for verb, runs, retrain in (("Rescored", rescored, False), ("Retrained", retrained, True)):
-        for one in repeat(runs, retrain, arguments.dataset, _flags.execution_options(arguments)):
-            print(printable(f"{verb} {one.folder.path} ({one.tolerance})."))
+    done = []
+    for verb, claims, retrain in (("Rescored", to_rescore, False), ("Retrained", to_retrain, True)):
+        done.append(repeat(claims, retrain, arguments.dataset, _flags.execution_options(arguments)))
+        for one in done[-1]:
+            print(printable(f"{verb} {one.claim.folder.path} ({one.tolerance})."))
             for mismatch in one.mismatches:
-                print(printable(f"MISMATCH {one.folder.record}: {mismatch}."))
+                print(printable(f"MISMATCH {one.claim.folder.record}: {mismatch}."))
             problems += one.mismatches
-    print(f"Mismatches: {len(problems)}." if problems else "Verified.")
+    checked = [
+        f"the schema, id, folder, protocol, score ranges and completeness of {counted(len(runs), 'record')}"
+    ]
+    checked += [
+        f"{len(one)} {verb}" for verb, one in zip(("rescored", "retrained"), done, strict=True) if one
+    ]
+    verdict = f"Mismatches: {len(problems)}" if problems else f"Verified: {'; '.join(checked)}"
+    print(printable(f"{verdict}. Not checked: {'; '.join(unchecked(rows, *done))}."))
     return 1 if problems else 0

@@ -1,6 +1,7 @@
 """What exact and random codes score on the rows that a table's runs were scored on."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from dbench.hashing import digest
 from dbench.metrics.scoring import reference_scores
 from dbench.registry import METRICS
 from dbench.results.row import Row
+from dbench.results.store import RunFolder
 
 _SEED = 0
 
@@ -48,17 +50,28 @@ def current_metrics(row: Row) -> dict[str, dict[str, Any]]:
     for record in row.ok:
         folder = row.folder_of(record)
         for name, stored in record["metrics"].items():
-            if name not in METRICS:
-                raise InputError(f"{folder.record} holds the metric {name!r}. Load it with --plugin FILE.")
-            entry = METRICS.get(name)
+            require_metric(name, folder)
             heading = {"version": stored["version"], "settings": stored["settings"]}
-            is_current = (stored["version"], stored["source_digest"]) == (entry.version, entry.source_digest)
-            if not is_current or headings.setdefault(name, heading) != heading:
+            if not is_current(name, stored) or headings.setdefault(name, heading) != heading:
                 raise InputError(
                     f"{folder.record} holds {name} from another version of that metric, or with other "
-                    f"settings. Score it again with `dbench evaluate RESULTS --metrics {entry.name}`."
+                    f"settings. Score it again with `dbench evaluate RESULTS --metrics {name}`."
                 )
     return headings
+
+
+def require_metric(name: str, holder: RunFolder) -> None:
+    if name not in METRICS:
+        raise InputError(f"{holder.record} holds the metric {name!r}. Load it with --plugin FILE.")
+
+
+def is_current(name: str, stored: Mapping[str, Any]) -> bool:
+    """Whether a record's entry for a metric comes from the code that is loaded now."""
+    entry = METRICS.get(name) if name in METRICS else None
+    return entry is not None and (entry.version, entry.source_digest) == (
+        stored["version"],
+        stored["source_digest"],
+    )
 
 
 def _scores(spec: RunSpec, dataset: Dataset, metrics: dict[str, Any]) -> dict[str, dict[str, float]]:

@@ -1,10 +1,12 @@
 """Unsupervised disentanglement ranking (Duan et al. 2020): seeds that disentangle agree with each other."""
 
 import logging
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso
 
 from dbench.config.spec import RunSpec
@@ -81,5 +83,7 @@ def relative_strength(similarity: Floats) -> float:
 def _agreement(other: Floats, own: Floats) -> float:
     if not other.size or not own.size:
         return 0.0
-    weights = Lasso(alpha=_LASSO_ALPHA, precompute=True).fit(other, own).coef_
+    # Latents that nearly repeat each other use up the iterations. The published method stops there too.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        weights = Lasso(alpha=_LASSO_ALPHA, precompute=True).fit(other, own).coef_
     return relative_strength(np.abs(weights).reshape(own.shape[1], other.shape[1]))

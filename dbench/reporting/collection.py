@@ -18,6 +18,7 @@ from dbench.results.store import RunFolder, find_runs
 _MAX_PICTURE_BYTES = 4 * 2**20
 _MAX_PICTURE_SIDE = 4096
 RESULTS = Path("results")
+RECORDS = "records"  # within a leaderboards folder
 
 
 @dataclass(frozen=True, order=True)
@@ -152,8 +153,8 @@ def committed_records() -> Path | None:
     """leaderboards/records of the checkout that holds the working directory."""
     here = Path.cwd()
     for depth, folder in enumerate([here, *here.parents]):
-        if (folder / "leaderboards" / "records").is_dir():
-            return Path(*[".."] * depth, "leaderboards", "records")
+        if (folder / "leaderboards" / RECORDS).is_dir():
+            return Path(*[".."] * depth, "leaderboards", RECORDS)
     return None
 
 

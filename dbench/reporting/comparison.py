@@ -1,19 +1,26 @@
 """Comparing two rows seed by seed."""
 
-from collections.abc import Sequence
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from dbench.config.spec import plain
 from dbench.errors import InputError, suggest
-from dbench.reporting.tables import ScoreColumn, ScoreTable
+from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
 from dbench.reporting.text import format_number, format_summary
 from dbench.reporting.views import Cell, TableView
-from dbench.results.row import Row, summarise
+from dbench.results.row import OWN_NETWORKS, Row, prefixed, summarise
 
 RESAMPLES = 10_000
 _FEW_SEEDS = 10
+
+# A row -> the defaults of its settings, by gin name. A record leaves out those that were added later.
+Defaults = Callable[[Row], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,14 @@ class Comparison:
     table: ScoreTable
     a: Row
     b: Row
+    unlike: Sequence[str] = ()  # metrics that the two have in different versions or settings
 
     def differences(self, every_score: bool = False) -> dict[ScoreColumn, Difference]:
         columns = self.table.columns if every_score else self.table.headline_columns
         return {
             one: difference_of(self.a.values[one.score], self.b.values[one.score], one.higher_is_better)
             for one in columns
-            if one.score in self.a.values and one.score in self.b.values
+            if one.score in self.a.values and one.score in self.b.values and one.metric not in self.unlike
         }
 
     def view(self, every_score: bool = False) -> TableView:
@@ -87,6 +95,10 @@ class Comparison:
             notes.append(
                 f"With fewer than {_FEW_SEEDS} seeds a side it is too narrow, and one seed gives none."
             )
+        if self.unlike:
+            notes.append(
+                f"Left out, as they were computed differently for the two: {', '.join(self.unlike)}."
+            )
         if self.a.failed or self.b.failed:
             notes.append("Failed seeds are in none of these numbers.")
         title = f"A is {self.a.label} (n = {self.a.count}), B is {self.b.label} (n = {self.b.count})"
@@ -96,52 +108,91 @@ class Comparison:
 
 
 def find_comparisons(
-    tables: Sequence[ScoreTable], a: str, b: str, folder_rows: dict[str, set[str]]
+    tables: Sequence[ScoreTable], a: str, b: str, folder_rows: dict[str, set[str]], defaults: Defaults
 ) -> list[Comparison]:
     """One for each table that holds both. `folder_rows` gives the configuration ids in a side that is a folder."""
-    sides = [[_matching(table, side, folder_rows) for table in tables] for side in (a, b)]
+    sides = [[_matching(table, side, folder_rows, defaults) for table in tables] for side in (a, b)]
     for side, found in zip((a, b), sides, strict=True):
         if not any(found):
             labels = {row.label for table in tables for row in table.rows}
             raise InputError(f"No row is called {side!r}. {suggest(side, labels)}")
+    homes = [[(table, rows) for table, rows in zip(tables, found, strict=True) if rows] for found in sides]
+    pairs = [(x, y) for x in homes[0] for y in homes[1] if table_key(x[0].sample) == table_key(y[0].sample)]
+    # Rows that only a metric's version keeps apart can still be compared on the other metrics.
+    together = {table_key(x[0].sample) for x, y in pairs if x[0] is y[0]}
     comparisons = []
-    for table, *found in zip(tables, *sides, strict=True):
-        if not all(found):
+    for (table, ours), (other, theirs) in pairs:
+        if table is not other and table_key(table.sample) in together:
             continue
-        for side, rows in zip((a, b), found, strict=True):
+        for side, rows in ((a, ours), (b, theirs)):
             if len(rows) > 1:
                 raise InputError(
                     f"{side!r} fits several rows of {table.title}: {'; '.join(row.label for row in rows)}. "
                     "Give one of these labels, or one row's folder."
                 )
-        if found[0][0] is found[1][0]:
+        if ours[0] is theirs[0]:
             raise InputError(f"{a!r} and {b!r} are the same row. Name two different rows.")
-        comparisons.append(Comparison(table, found[0][0], found[1][0]))
+        differing = {key for key, value in table.scoring.items() if other.scoring.get(key, value) != value}
+        unlike = {
+            one.metric for one in table.columns if differing & {("metric", one.metric), ("score", one.score)}
+        }
+        comparisons.append(Comparison(table, ours[0], theirs[0], sorted(unlike)))
     if not comparisons:
-        homes = [
-            "; ".join(one.title for one, rows in zip(tables, found, strict=True) if rows) for found in sides
-        ]
+        titles = ["; ".join(table.title for table, _ in home) for home in homes]
         raise InputError(
-            f"{a!r} is in {homes[0]} and {b!r} is in {homes[1]}, so they are not comparable. "
+            f"{a!r} is in {titles[0]} and {b!r} is in {titles[1]}, so they are not comparable. "
             "Run both on the same dataset with the same protocol."
         )
-    if not (scored := [one for one in comparisons if one.a.values.keys() & one.b.values.keys()]):
+    if not (scored := [one for one in comparisons if one.differences(every_score=True)]):
         raise InputError(f"{a!r} and {b!r} have no score in common. Add some with `dbench evaluate`.")
     return scored
 
 
-def _matching(table: ScoreTable, side: str, folder_rows: dict[str, set[str]]) -> list[Row]:
+def _matching(
+    table: ScoreTable, side: str, folder_rows: dict[str, set[str]], defaults: Defaults
+) -> list[Row]:
     if side in folder_rows:
         return [row for row in table.rows if row.configuration_id in folder_rows[side]]
-
-    def called(name: str) -> bool:
-        return name.lower().replace("-", "_").replace(" ", "") == side.lower().replace("-", "_").replace(
-            " ", ""
-        )
-
-    # A bare name never stands in for an ablation, but it does for versions of the model as it comes.
+    name, _, inside = side.strip().removesuffix(")").partition("(")
+    remarks = re.split(r",(?=[\w. ]+=)", re.sub(rf",? *{OWN_NETWORKS}$", "", inside))
+    spelt = {_folded(key): text for key, _, text in (one.partition("=") for one in remarks if one.strip())}
     return (
-        [row for row in table.rows if called(row.label)]
-        or [row for row in table.rows if called(f"{row.model['name']}-{row.configuration_id[:8]}")]
-        or [row for row in table.rows if called(row.model["name"]) and not row.overrides]
+        [row for row in table.rows if _folded(row.label) == _folded(side)]
+        or [
+            row
+            for row in table.rows
+            if _folded(f"{row.model['name']}-{row.configuration_id[:8]}") == _folded(side)
+        ]
+        or [
+            row
+            for row in table.rows
+            if _folded(row.model["name"]) == _folded(name) and _fits(row, spelt, defaults)
+        ]
     )
+
+
+def _fits(row: Row, spelt: Mapping[str, str], defaults: Defaults) -> bool:
+    """All that is spelt out is true of the row, and covers its overrides: a bare name is never an ablation."""
+
+    def by_any_name(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            _folded(name): value for key, value in settings.items() for name in (key, key.rpartition(".")[2])
+        }
+
+    held = by_any_name(row.facts | prefixed(row.model["name"], row.model["settings"]))
+    if spelt.keys() - held.keys():
+        held = by_any_name(defaults(row)) | held
+    return all(by_any_name({key: None}).keys() & spelt.keys() for key in row.overrides) and all(
+        key in held and _means(text, plain(held[key])) for key, text in spelt.items()
+    )
+
+
+def _means(text: str, value: Any) -> bool:
+    try:
+        return plain(ast.literal_eval(text.strip())) == value
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return _folded(text) == _folded(str(value))
+
+
+def _folded(text: str) -> str:
+    return text.lower().replace("-", "_").replace(" ", "")

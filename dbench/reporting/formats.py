@@ -21,7 +21,7 @@ from dbench.reporting import views
 from dbench.reporting.collection import Collection
 from dbench.reporting.overview import overview_views
 from dbench.reporting.tables import ScoreTable, reference_scores
-from dbench.reporting.text import format_seeds, format_settings, printable
+from dbench.reporting.text import counted, format_parameters, format_seeds, format_settings, printable
 from dbench.reporting.views import TableView
 from dbench.results.row import Row, code_facts, prefixed
 
@@ -87,8 +87,8 @@ class Page:
     def size(self) -> str:
         rows = self.table.rows
         failed = sum(len(row.failed) for row in rows)
-        runs = _counted(sum(len(row.records) for row in rows), "run")
-        return f"{_counted(len(rows), 'row')}, {runs}" + (f", {failed} failed" if failed else "")
+        runs = counted(sum(len(row.records) for row in rows), "run")
+        return f"{counted(len(rows), 'row')}, {runs}" + (f", {failed} failed" if failed else "")
 
 
 @dataclass(frozen=True)
@@ -125,6 +125,7 @@ def _details(table: ScoreTable, row: Row) -> RowDetails:
         "Source": row.card.get("source"),
         "Seeds": format_seeds(row.seeds),
         "Model": format_settings(code_facts(row.model) | prefixed(row.model["name"], row.model["settings"])),
+        "Parameters": format_parameters(row),
         "Training": format_settings(record["training"]),
         "Hardware": "; ".join(row.hardware),
         "Configuration": row.configuration_id,
@@ -133,10 +134,6 @@ def _details(table: ScoreTable, row: Row) -> RowDetails:
     return RowDetails(
         row.label, [(name, text) for name, text in facts.items() if text], reproduce_command(row), traversal
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def reproduce_command(row: Row) -> str | None:
@@ -245,12 +242,14 @@ def csv_files(board: Leaderboard) -> dict[str, str]:
     """One line for each score of each row. A row with no score has one line, so that its failures show."""
     stream = io.StringIO()
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow([*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS])
+    is_counted = any(row.parameters is not None for page in board.pages for row in page.table.rows)
+    sizes = ("parameters", "own_networks") if is_counted else ()
+    writer.writerow([*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS, *sizes])
     for table in (_table(page.table) for page in board.pages):
         for row in table["rows"]:
             for name, score in (row["scores"] or {"": {"n": 0}}).items():
                 lead = [*map(table.get, _TABLE_FIELDS), *map(row.get, _ROW_FIELDS), name]
-                writer.writerow(map(_inert, [*lead, *map(score.get, _SCORE_FIELDS)]))
+                writer.writerow(map(_inert, [*lead, *map(score.get, _SCORE_FIELDS), *map(row.get, sizes)]))
     return {"leaderboard.csv": stream.getvalue()}
 
 
@@ -308,6 +307,9 @@ def _row(table: ScoreTable, index: int, row: Row) -> dict[str, Any]:
         "failed_seeds": [record["seed"] for record in row.failed],
         "selected_seeds": {rule: record["seed"] if record else None for rule, record in picks.items()},
         "training_seconds": row.training_seconds,
+        **(
+            {} if row.parameters is None else {"parameters": row.parameters, "own_networks": row.own_networks}
+        ),
         "hardware": row.hardware,
         "card": row.card or None,
         "command": reproduce_command(row),

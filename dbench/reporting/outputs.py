@@ -3,12 +3,14 @@
 The folder lists the files that were generated in it. No other file is ever replaced or removed.
 """
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from dbench.errors import InputError
-from dbench.files import replacing
+from dbench.files import partial_files, replacing
+from dbench.reporting.collection import RECORDS
 from dbench.reporting.formats import (
     FOLDER,
     Leaderboard,
@@ -59,6 +61,8 @@ def write_leaderboard(board: Leaderboard, out: Path, formats: Collection[str] = 
         for name in stale:
             (out / name).unlink(missing_ok=True)
         _write_listing(out, (listed | files.keys()) - stale)
+        for path in _half_written(out):
+            path.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write the leaderboard in {out}: {error.strerror}. The records are untouched. "
@@ -72,9 +76,16 @@ def stale_files(board: Leaderboard, out: Path, formats: Collection[str] = FORMAT
     try:
         leftovers = _of_formats(_listed(out), set(formats) - {FIGURES}) - files.keys()
         outdated = [name for name, content in files.items() if not _holds(out / name, content)]
+        outdated += [path.relative_to(out).as_posix() for path in _half_written(out)]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
     return sorted([*outdated, *(name for name in leftovers if (out / name).exists())])
+
+
+def _half_written(out: Path) -> list[Path]:
+    """What a killed `leaderboard` or `submit` left, which would otherwise be committed."""
+    records = [Path(folder) for folder, _, _ in os.walk(out / RECORDS)]
+    return [path for folder in (out, out / FOLDER, *records) for path in partial_files(folder)]
 
 
 def _texts(board: Leaderboard, formats: Collection[str]) -> dict[str, bytes]:

@@ -180,7 +180,7 @@ def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
     """`records` have distinct ids, in any order."""
     groups: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in sorted(records, key=lambda record: record["seed"]):
-        groups[_table_key(record)][RunSpec.from_record(record).configuration_id].append(record)
+        groups[table_key(record)][RunSpec.from_record(record).configuration_id].append(record)
     tables = []
     for key in sorted(groups):
         parts = [
@@ -195,7 +195,8 @@ def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
     return tables
 
 
-def _table_key(record: Record) -> str:
+def table_key(record: Record) -> str:
+    """What the records of a table share, apart from how they were scored."""
     dataset, protocol = record["dataset"], record["protocol"]
     names = [dataset["name"], dataset["fingerprint"], protocol["name"], record["model"]["supervision"]]
     changes = [is_custom(record), protocol["overrides"], record["evaluation"]["overrides"]]
@@ -240,7 +241,7 @@ def _labelled_rows(rows: list[Row]) -> list[Row]:
 def _name_tables(tables: Sequence[ScoreTable]) -> None:
     names = [f"{table.dataset}, {table.protocol}" for table in tables]
     remarks = [table.remarks for table in tables]
-    ids = [digest([_table_key(table.sample), sorted(table.scoring.items())]) for table in tables]
+    ids = [digest([table_key(table.sample), sorted(table.scoring.items())]) for table in tables]
     alike = defaultdict(list)
     for table, name, remark in zip(tables, names, remarks, strict=True):
         alike[name, *remark].append(table)
@@ -253,7 +254,9 @@ def _name_tables(tables: Sequence[ScoreTable]) -> None:
     titles = distinct_labels(names, remarks, facts, ids)
     for table, title, stem, identity in zip(tables, titles, stems, ids, strict=True):
         table.title = title
-        table.name = stem if uses[stem] == 1 else f"{stem}-{identity[:12]}"
+        # Tables come largest first, so a stray row does not break the links to an established table.
+        is_established = table.differences and stem not in (one.name for one in tables)
+        table.name = stem if uses[stem] == 1 or is_established else f"{stem}-{identity[:12]}"
 
 
 def _differences(table: ScoreTable, group: Sequence[ScoreTable]) -> list[str]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dbench.results.row import Summary
+from dbench.results.row import Row, Summary
 
 ABSENT = "–"
 _LONGEST_NAME = 40
@@ -61,6 +61,12 @@ def format_duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.3g} h"
 
 
+def format_parameters(row: Row) -> str:
+    if row.parameters is None:
+        return ""
+    return f"{row.parameters:,}" + (", with networks of its own" if row.own_networks else "")
+
+
 def format_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
@@ -101,3 +107,7 @@ def distinct_labels(
 def differing_keys(facts: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = sorted({key for one in facts for key in one})
     return [key for key in keys if len({repr(one.get(key, ...)) for one in facts}) > 1]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

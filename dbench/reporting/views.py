@@ -1,6 +1,6 @@
 """The ways to show one table, as plain text in cells: all seeds, one chosen seed, and what papers report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from dbench.datasets.look_alikes import original
@@ -8,7 +8,7 @@ from dbench.reporting import published
 from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
 from dbench.reporting.text import ABSENT, format_duration, format_number, format_summary, shortened
 from dbench.results.record import Record
-from dbench.results.row import Row
+from dbench.results.row import OWN_NETWORKS, Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _FAILURES_SHOWN = 3
@@ -41,6 +41,11 @@ def cautions(table: ScoreTable) -> list[str]:
     found = [SMOKE_WARNING] if table.smoke else []
     if table.custom:
         found.append(f"Custom settings: not comparable with runs of the {table.protocol} protocol.")
+    if any(row.own_networks for row in table.rows):
+        found.append(
+            f"A row marked with {OWN_NETWORKS} does not keep to the protocol's networks, and may owe "
+            "its scores to that."
+        )
     if table.differences:
         found.append(
             "Other records claim the same dataset and protocol but differ in "
@@ -52,10 +57,13 @@ def cautions(table: ScoreTable) -> list[str]:
 def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
     """Mean ± SE of the headline scores. `brief` leaves out the tuning column if no row states it."""
     columns = table.headline_columns
-    tuning = not brief or any(row.card for row in table.rows)
-    costs = ["training", "settings tried"] if tuning else ["training"]
+    costs: dict[str, Callable[[Row], Cell]] = {"training": _training_time}
+    if any(row.parameters is not None for row in table.rows):
+        costs = {"parameters": _parameters, **costs}
+    if not brief or any(row.card for row in table.rows):
+        costs["settings tried"] = _settings_tried
     lines = [
-        [*line, *_costs(row)[: len(costs)]]
+        [*line, *(cost(row) for cost in costs.values())]
         for line, row in zip(_means(table, columns), table.rows, strict=True)
     ]
     references = [[*line, *[Cell("")] * len(costs)] for line in _references(table, columns)]
@@ -146,12 +154,18 @@ def _means(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]
     ]
 
 
-def _costs(row: Row) -> list[Cell]:
-    seconds, tried = row.training_seconds, row.card.get("settings_tried")
-    return [
-        Cell() if seconds is None else Cell(format_duration(seconds), seconds),
-        Cell("not stated") if tried is None else Cell(str(tried), tried),
-    ]
+def _parameters(row: Row) -> Cell:
+    return Cell() if row.parameters is None else Cell(f"{row.parameters:,}", row.parameters)
+
+
+def _training_time(row: Row) -> Cell:
+    return Cell() if (seconds := row.training_seconds) is None else Cell(format_duration(seconds), seconds)
+
+
+def _settings_tried(row: Row) -> Cell:
+    return (
+        Cell("not stated") if (tried := row.card.get("settings_tried")) is None else Cell(str(tried), tried)
+    )
 
 
 def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:

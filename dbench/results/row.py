@@ -11,13 +11,14 @@ from typing import Any
 
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
-from dbench.files import write_text
+from dbench.files import remove_partial_files, write_text
 from dbench.results.record import Record, check_schema, is_newer, read_json, read_record
 from dbench.results.store import RunFolder
 
 ROW_NAME = "row.json"
 TRAVERSAL_NAME = "traversal.png"
 RANKS = ("best", "median", "worst")
+OWN_NETWORKS = "own networks"
 SCHEMA_VERSION = 1
 _SCHEMA = "row.schema.json"
 
@@ -123,7 +124,17 @@ class Row:
 
     @property
     def remarks(self) -> list[str]:
-        return [f"{key.rpartition('.')[2]}={value}" for key, value in self.overrides.items()]
+        changes = [f"{key.rpartition('.')[2]}={value}" for key, value in self.overrides.items()]
+        return [*changes, OWN_NETWORKS] if self.own_networks else changes
+
+    @property
+    def parameters(self) -> int | None:
+        """None if the records are too old to say."""
+        return max((one["parameters"]["count"] for one in self.ok if "parameters" in one), default=None)
+
+    @property
+    def own_networks(self) -> bool:
+        return any(one["parameters"]["own_networks"] for one in self.ok if "parameters" in one)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -207,4 +218,5 @@ def update_row(folder: Path, configuration_id: str, **sections: dict[str, Any]) 
         stored = {}
     stored |= {"schema_version": SCHEMA_VERSION, "configuration_id": configuration_id, **sections}
     check_schema(stored, _SCHEMA)
+    remove_partial_files(folder, f"*-{ROW_NAME}")
     write_text(folder / ROW_NAME, json.dumps(stored, indent=1, allow_nan=False, sort_keys=True) + "\n")

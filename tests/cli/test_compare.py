@@ -54,3 +54,32 @@ def test_folders_and_labels_name_the_same_rows(folders, capsys):
 def test_bad_input(capsys, words, said):
     assert main(["compare", *words]) == 2
     assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("spelt", "label"),
+    [
+        ("dae (euler=True)", "dae"),
+        ("DAE(dae.euler = true, training.learning_rate=1e-3, betas=(0.9, 0.999))", "dae"),
+        ("dae (warm_up=0)", "dae"),  # added later, so in no record at its default
+        ("dae (schedule='constant', euler=False)", "dae (euler=False)"),
+        ("dae (schedule=constant)", "dae"),
+        ("dae (schedule=cosine)", None),
+        ("dae (warm_up=0.5)", None),
+        ("dae (eular=True)", None),
+        ("dae (euler)", None),
+    ],
+)
+def test_a_label_may_spell_out_any_true_setting(capsys, spelt, label):
+    assert main(["compare", spelt, "beta_vae", "--json"]) == (0 if label else 2)
+    shown = capsys.readouterr()
+    assert json.loads(shown.out)[0]["a"]["label"] == label if label else "No row is called" in shown.err
+
+
+def test_rows_with_two_versions_of_a_metric_are_compared_on_the_others(tmp_path, capsys):
+    store(tmp_path / "mixed", [record("dae", scores={"dcimig": 0.5, "mse": 0.3})])
+    store(tmp_path / "mixed", [record("vae", scores={"dcimig": 0.9, "mse": 0.1}, metrics__dcimig__version=2)])
+    assert main(["compare", "dae", "vae", "mixed", "--json"]) == 0
+    (found,) = json.loads(capsys.readouterr().out)
+    assert (list(found["scores"]), found["left_out"]) == (["mse"], ["dcimig"])
+    assert found["scores"]["mse"]["difference"] == pytest.approx(0.2)

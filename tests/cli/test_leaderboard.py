@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import shlex
@@ -10,6 +11,7 @@ import jsonschema
 import pytest
 
 from dbench.cli.main import main
+from dbench.files import replacing
 from tests.reporting.records import record, seeds, store, store_row, store_study
 
 TEXT = ["--format", "markdown,html,latex,csv,json"]
@@ -157,3 +159,42 @@ def test_the_shown_command_reproduces_a_real_run(tmp_path):
     )
     assert (first["id"], first["scores"]) == (again["id"], again["scores"])
     jsonschema.validate(first, json.loads(files("dbench.results").joinpath("result.schema.json").read_text()))
+
+
+def test_what_a_killed_command_left_is_stale_and_then_gone(results):
+    out = results / "leaderboard"
+    assert main(["leaderboard", *TEXT]) == 0
+    clean = contents(results)
+    for name in ("README.md", "tables/gone.png", "records/xy/quick/ae-0/seed-0/result.json"):
+        with pytest.raises(KeyboardInterrupt), replacing(out / name) as partial:
+            raise KeyboardInterrupt
+        partial.write_text("half")  # as if it had had no time to clear up
+    training = next(results.rglob("seed-1")) / ".partial-0-weights.pt"
+    training.write_text("a run in progress")
+    assert main(["leaderboard", "--check"]) == 1
+    assert main(["leaderboard", *TEXT]) == 0
+    training.unlink()
+    assert contents(results) == clean
+
+
+def test_parameters_and_own_networks_show_in_every_format(results, capsys):
+    for model, count, own in (("mine", 1234567, True), ("wae", 89012, False)):
+        store(results, seeds(model, [0.5, 0.6], parameters={"count": count, "own_networks": own}))
+    assert main(["leaderboard", *TEXT]) == 0
+    out = results / "leaderboard"
+    for text in (capsys.readouterr().out, *(path.read_text() for path in out.glob("tables/*"))):
+        assert "mine (own networks)" in text and "1,234,567" in text and "89,012" in text
+        assert "wae (own" not in text and "does not keep to the protocol" in text
+    expected = {"dae": (None, None), "mine": (1234567, True), "vae": (None, None), "wae": (89012, False)}
+    rows = json.loads((out / "leaderboard.json").read_text())["tables"][0]["rows"]
+    assert {row["model"]: (row.get("parameters"), row.get("own_networks")) for row in rows} == expected
+    lines = csv.DictReader((out / "leaderboard.csv").read_text().splitlines())
+    assert [(line["parameters"], line["own_networks"]) for line in lines] == [
+        ("", ""),
+        ("1234567", "True"),
+        ("", ""),
+        ("89012", "False"),
+    ]
+    assert (
+        main(["compare", "mine", "wae"]) == main(["compare", "mine (euler=True, own networks)", "wae"]) == 0
+    )

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dbench.config.spec import RunSpec
+from dbench.results.record import failed_record, write_record
 from dbench.results.store import RunFolder
 
 
@@ -31,3 +32,7 @@ def edit_record(path, change):
     if target != path.parent and target.resolve().is_relative_to(path.parents[4].resolve()):
         target.parent.mkdir(parents=True, exist_ok=True)
         path.parent.rename(target)
+
+
+def call_failed(path):
+    write_record(path, failed_record(RunSpec.from_record(json.loads(path.read_text())), 3, "diverged"))

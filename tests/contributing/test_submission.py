@@ -8,11 +8,9 @@ from PIL import Image
 
 import dbench
 from dbench.cli.main import main
-from dbench.config.spec import RunSpec
 from dbench.contributing.submission.submit import submit
-from dbench.results.record import failed_record, write_record
 from dbench.results.row import read_row
-from tests.contributing.parts import edit_record, record_paths, snapshot
+from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
 
 BOARD = Path("leaderboards")
 
@@ -31,7 +29,12 @@ def refusal(capsys, *words):
 
 
 def fail(path):
-    write_record(path, failed_record(RunSpec.from_record(json.loads(path.read_text())), 3, "diverged"))
+    call_failed(path)
+    path.with_name("weights.pt").unlink()
+
+
+def records_of(folder):
+    return [json.loads(path.read_text()) for path in record_paths(folder)]
 
 
 def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(results):
@@ -117,9 +120,16 @@ def test_other_budgets_are_refused_even_when_the_record_denies_them(results, cap
     [
         (lambda record: record["environment"]["versions"].update(dbench="0.0.1"), "mixes code versions"),
         (lambda record: record["model"].update(source_digest="0" * 64), "mix code versions"),
-        (lambda record: record["metrics"]["mig"].update(version=99), "another version of that metric"),
-        (lambda record: record["metrics"]["mig"].update(failed={"test": "oops"}), "lacks mig"),
-        (lambda record: (record["metrics"].pop("mig"), record["scores"].pop("mig")), "lacks mig"),
+        (lambda record: record["scores"].update(mig=7.5), "gives mig as 7.5, outside its range of 0 to 1"),
+        (lambda record: record["scores"].update(mig=0.999), "mig is 0.999 in the record, but came out as"),
+        (lambda record: record["scores"].pop("mig"), "lacks mig"),
+        (
+            lambda record: (
+                record["scores"].pop("mig"),
+                record["metrics"]["mig"].update(skipped={"test": "no"}),
+            ),
+            "mig is None in the record",
+        ),
         (
             lambda record: record["model"].update(supervision="weakly_supervised"),
             "does not describe its model",
@@ -131,6 +141,58 @@ def test_other_budgets_are_refused_even_when_the_record_denies_them(results, cap
 def test_a_seed_that_does_not_belong_is_refused(results, capsys, change, expected):
     edit_record(record_paths(results)[2], change)
     assert expected in refusal(capsys, "results")
+
+
+def test_a_finished_seed_that_is_called_failed_is_refused(results, capsys):
+    call_failed(record_paths(results)[1])
+    assert "seed-1/result.json: its status is failed, but came out as ok" in refusal(capsys, results)
+
+
+def test_another_seeds_weights_are_refused(results, capsys):
+    first, second, _ = (path.with_name("weights.pt") for path in record_paths(results))
+    shutil.copy(first, second)
+    assert "belongs to another run" in refusal(capsys, results)
+
+
+def test_metrics_that_a_seed_lacks_or_holds_from_other_code_are_computed(results, trained):
+    first, second, third = record_paths(results)
+    edit_record(first, lambda record: (record["metrics"].pop("mig"), record["scores"].pop("mig")))
+    edit_record(
+        second, lambda record: (record["metrics"]["mig"].update(version=0), record["scores"].update(mig=1))
+    )
+    edit_record(third, lambda record: record["metrics"]["mig"].update(failed={"test": "oops"}))
+    (row,) = submit([results], BOARD, {})
+    assert records_of(row) == records_of(trained)
+
+
+def test_a_row_gets_the_other_metrics_of_its_table(results):
+    submit([results], BOARD, {})
+    train("brief", 1, metrics="mse", bindings="mine.weight=2")
+    (row,) = submit(["brief"], BOARD, {})
+    assert records_of(Path("brief"))[0]["scores"].keys() == {"mse"}
+    (expected,) = dbench.evaluate("brief", "mig")
+    assert records_of(row)[0]["scores"] == expected["scores"]
+    assert "mig" in read_row(row)["references"]["exact"] and "'mig'" in (row / "settings.gin").read_text()
+
+
+def test_a_table_with_an_older_version_of_a_metric_keeps_its_name_and_is_never_mixed(results, capsys):
+    (old,) = submit([results], BOARD, {})
+    for path in record_paths(old):
+        edit_record(path, lambda record: record["metrics"]["mig"].update(version=0))
+    assert main(["verify", "leaderboards", "--retrain", "0"]) == 0
+    assert "the scores from other versions of mig" in capsys.readouterr().out.splitlines()[-1]
+
+    train("new", 1, bindings="mine.weight=2")
+    assert main(["submit", "new"]) == 0
+    assert "mine (weight=2.0) is not ranked with the other rows" in capsys.readouterr().err
+    older, newer = json.loads((BOARD / "leaderboard.json").read_text())["tables"]
+    assert (older["table"], older["title"]) == ("patches-quick", "patches, quick (mig.version=0)")
+    assert [row["label"] for row in newer["rows"]] == ["mine (weight=2.0)"]
+    assert main(["verify", "leaderboards"]) == 0
+
+    assert main(["submit", "results"]) == 0
+    (table,) = json.loads((BOARD / "leaderboard.json").read_text())["tables"]
+    assert len(table["rows"]) == 2
 
 
 def test_one_refused_row_stops_the_others(results, capsys):

@@ -1,14 +1,13 @@
-import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from dbench.cli.main import main
-from dbench.config.spec import RunSpec
 from dbench.contributing.submission.submit import submit
-from dbench.results.record import failed_record, write_record
-from tests.contributing.parts import edit_record, record_paths, snapshot
+from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
+from tests.reporting.records import record as stored_record
+from tests.reporting.records import store
 
 
 def verify(capsys, status, *words):
@@ -54,10 +53,80 @@ def test_other_hardware_widens_the_tolerance_and_says_so(results, capsys):
     assert "mse is" in verify(capsys, 1, path, "--retrain", "0")
 
 
-def test_a_seed_wrongly_called_failed_is_caught(results, capsys):
-    path = record_paths(results)[0]
-    write_record(path, failed_record(RunSpec.from_record(json.loads(path.read_text())), 3, "diverged"))
-    assert "came out as ok" in verify(capsys, 1, results, "--retrain", "0")
+@pytest.mark.parametrize("flags", [["--rescore"], ["--retrain", "0"]])
+def test_a_seed_wrongly_called_failed_is_caught(results, capsys, flags):
+    call_failed(path := record_paths(results)[0])
+    assert "came out as ok" in verify(capsys, 1, path, *flags)
+
+
+def widen(record):
+    record["scores"]["mig"] = 7.5
+    record["metrics"]["mig"]["scores"]["mig"]["range"] = [0, 10]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (shift("mig", 7), "outside its range of 0 to 1"),
+        (shift("mse", -7), "outside its range of 0 to"),
+        (widen, "outside its range of 0 to 1"),
+        (
+            lambda record: (widen(record), record["metrics"]["mig"].update(version=0)),
+            "outside its range of 0 to 1",
+        ),
+        (lambda record: record["scores"].pop("mig"), "lacks mig"),
+        (
+            lambda record: (record["scores"].pop("mig"), record["metrics"]["mig"]["scores"].clear()),
+            "lacks mig",
+        ),
+        (
+            lambda record: record["metrics"]["mse"]["scores"]["mse"].update(higher_is_better=True),
+            "as that metric declares",
+        ),
+        (lambda record: record.update(status="failed", failure={"step": 1, "cause": ""}), "but was scored"),
+    ],
+)
+def test_impossible_and_missing_scores_are_caught_from_the_record_alone(results, capsys, change, expected):
+    edit_record(record_paths(results)[1], change)
+    report = verify(capsys, 1, results)
+    assert expected in report and "Verified" not in report
+
+
+def test_one_part_of_a_metric_cannot_be_deleted(tmp_path, capsys):
+    made = stored_record(protocol="smoke", protocol__custom=True)
+    assert "Verified" in verify(capsys, 0, store(tmp_path / "results", [made]))
+    del made["scores"]["dci_rf/disentanglement"]
+    assert "lacks dci_rf/disentanglement" in verify(capsys, 1, store(tmp_path / "results", [made]))
+
+
+def test_a_metric_removed_after_submission_is_caught(results, capsys):
+    (row,) = submit([results], Path("board"), {})
+    for path in record_paths(row):
+        edit_record(path, lambda record: (record["metrics"].pop("mig"), record["scores"].pop("mig")))
+        assert "lacks mig" in verify(capsys, 1, "board")
+
+
+def test_the_last_line_says_what_was_not_checked(results, capsys):
+    def unchecked(*flags):
+        return (
+            verify(capsys, 0, results, *flags)
+            .split("Verified: ")[1]
+            .splitlines()[0]
+            .split("Not checked: ")[1]
+        )
+
+    call_failed(path := record_paths(results)[2])
+    path.with_name("weights.pt").unlink()
+    assert "the scores and parameter counts in 2 runs" in unchecked()
+    rest = unchecked("--rescore")
+    assert (
+        "scores" not in rest and "1 failed run would fail again" in rest and "the weights of 3 runs" in rest
+    )
+
+
+def test_damaged_weights_are_not_trained_again_and_called_rescored(results, capsys):
+    record_paths(results)[0].with_name("weights.pt").write_text("damaged")
+    assert "weights.pt" in verify(capsys, 2, results, "--rescore")
 
 
 def test_every_faulty_record_is_named(results, capsys):

@@ -28,6 +28,14 @@ def test_seeds_may_keep_different_numbers_of_latents():
     assert udr([FACTORS, FACTORS[:, :0]]) == [0, 0]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("noise", [0, 1e-3, 1e-2, 3e-2])
+def test_latents_that_repeat_each_other_raise_no_warning(noise):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(2000, 1))
+    assert all(0 < score < 0.9 for score in udr([shared + noise * rng.normal(size=(2000, 10)) for _ in "ab"]))
+
+
 @pytest.mark.parametrize(("kind", "kept"), [("gaussian", 1), ("other", 2), ("none", 2)])
 def test_a_gaussian_posterior_keeps_latents_by_kl_and_others_keep_the_live_ones(kind, kept):
     def encode(images):

@@ -6,7 +6,7 @@ from typing import Any
 
 from dbench.config.spec import plain
 from dbench.errors import InputError
-from dbench.reporting.text import format_seeds, format_settings, printable
+from dbench.reporting.text import format_parameters, format_seeds, format_settings, printable
 from dbench.results.row import Row
 
 SETTINGS_NAME = "settings.gin"
@@ -39,6 +39,7 @@ def card_as_markdown(row: Row, card: Mapping[str, Any], picture: str | None) -> 
         "Code": f"plugin, digest {code[:16]}" if code else f"built in, version {spec.model['version']}",
         "Supervision": spec.model["supervision"],
         "Settings": format_settings(plain(spec.model["settings"])) or "none",
+        **({"Parameters": format_parameters(row)} if row.parameters is not None else {}),
         "Settings tried": card["settings_tried"],
         "Seeds": format_seeds(range(len(row.records))),
         "Failed seeds": format_seeds(failed) or "none",

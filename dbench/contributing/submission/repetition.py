@@ -10,13 +10,17 @@ from typing import Any
 
 import torch
 
+from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
+from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.references import current_metrics
-from dbench.evaluation.trained import dataset_of, require_current_code
+from dbench.evaluation.references import is_current, require_metric
+from dbench.evaluation.scores import MetricSettings
+from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.execution import runner
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options
+from dbench.plugins import blaming_plugin
 from dbench.results.record import Record
 from dbench.results.row import Row
 from dbench.results.store import RunFolder
@@ -29,50 +33,71 @@ RETRAINED_ELSEWHERE = 0.1
 
 
 @dataclass(frozen=True)
-class Repetition:
+class Claim:
+    """What a record says, and the metrics with which to test it."""
+
     folder: RunFolder
+    record: Record
+    metrics: MetricSettings
+
+
+@dataclass(frozen=True)
+class Repetition:
+    claim: Claim
+    fresh: Record
     tolerance: str  # with its reason
     mismatches: list[str]
 
 
+def claim_of(row: Row, record: Record) -> Claim:
+    """Scores from another version of a metric are left out, as today's code cannot repeat them."""
+    folder = row.folder_of(record)
+    # A failed seed has no metrics, but it may have failed while it was scored.
+    held = (record if record["status"] == "ok" else next(iter(row.ok), record))["metrics"]
+    for name in held:
+        require_metric(name, folder)
+    metrics = {name: one["settings"] for name, one in held.items() if is_current(name, one)}
+    return Claim(folder, record, metrics or stored_metric_settings(row.spec, ["mse"]))
+
+
 def repeat(
-    runs: Sequence[tuple[RunFolder, Record]], retrain: bool, dataset: str | None, options: Mapping[str, Any]
+    claims: Sequence[Claim], retrain: bool, source: str | None, options: Mapping[str, Any]
 ) -> list[Repetition]:
     """Only the stored values are used: no text of a record is parsed as gin or run."""
-    checked, repetitions = set(), []
+    configuration, repetitions = None, []
     with tempfile.TemporaryDirectory() as temporary:
-        batches: dict[Options, list[tuple[Job, RunFolder, Record]]] = {}
-        for index, (folder, record) in enumerate(runs):
-            spec = RunSpec.from_record(record)
-            if spec.configuration_id not in checked:
-                checked.add(spec.configuration_id)
+        batches: dict[Options, list[tuple[Job, Claim]]] = {}
+        for index, claim in enumerate(claims):
+            spec = RunSpec.from_record(claim.record)
+            if spec.configuration_id != configuration:
                 require_current_code(spec)
-                dataset_of(spec, dataset)
-            metrics = {
-                name: one["settings"]
-                for name, one in current_metrics(Row([record], {record["id"]: folder})).items()
-            }
+                configuration, dataset = spec.configuration_id, dataset_of(spec, source)
             scratch = RunFolder(Path(temporary, str(index)))
             if not retrain:
-                _lend_weights(folder, scratch)
-            job = Job(replace(spec, metrics=metrics), dataset or spec.dataset["name"], scratch)
-            execution = runner.checked_options(**{**_original_options(record), **options})
-            batches.setdefault(execution, []).append((job, folder, record))
+                _lend_weights(spec, dataset, claim.folder, scratch)
+            job = Job(replace(spec, metrics=claim.metrics), source or spec.dataset["name"], scratch)
+            execution = runner.checked_options(**{**_original_options(claim.record), **options})
+            batches.setdefault(execution, []).append((job, claim))
         for execution, batch in batches.items():
-            problems = runner.execute([job for job, _, _ in batch], execution).problems
-            for job, folder, record in batch:
+            problems = runner.execute([job for job, _ in batch], execution).problems
+            for job, claim in batch:
                 if (fresh := job.folder.read()) is None:
-                    raise InputError(f"Cannot repeat {folder.path}: {problems[0]}")
-                share, reason = _tolerance(record, execution, retrain)
-                repetitions.append(Repetition(folder, reason, list(_mismatches(record, fresh, share))))
+                    raise InputError(f"Cannot repeat {claim.folder.path}: {problems[0]}")
+                share, reason = _tolerance(claim.record, execution, retrain)
+                repetitions.append(
+                    Repetition(claim, fresh, reason, list(_mismatches(claim.record, fresh, share)))
+                )
     return repetitions
 
 
-def _lend_weights(folder: RunFolder, scratch: RunFolder) -> None:
+def _lend_weights(spec: RunSpec, dataset: Dataset, folder: RunFolder, scratch: RunFolder) -> None:
     if not folder.weights.is_file():
         raise InputError(
             f"{folder.weights} is missing, so it cannot be rescored. Use --retrain SEED instead."
         )
+    # The runner would train again in place of weights that are damaged or another run's.
+    with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
+        load_weights(spec, folder, dataset)
     scratch.path.mkdir()
     try:
         scratch.weights.symlink_to(folder.weights.resolve())
@@ -106,13 +131,20 @@ def _mismatches(stored: Record, fresh: Record, share: float) -> Iterator[str]:
         cause = f" ({fresh['failure']['cause']})" if fresh["failure"] else ""
         yield f"its status is {stored['status']}, but came out as {fresh['status']}{cause}"
         return
-    ranges = {
-        name: one["range"] for metric in fresh["metrics"].values() for name, one in metric["scores"].items()
-    }
-    for name in {**stored["scores"], **fresh["scores"]}:
-        old, new = stored["scores"].get(name), fresh["scores"].get(name)
-        if old is None or new is None or abs(old - new) > _allowance(share, new, ranges[name]):
-            yield f"{name} is {old} in the record, but came out as {new}"
+    said, counted = stored.get("parameters"), fresh.get("parameters")
+    # Older records have no count. That hides something only for a plugin with networks of its own.
+    if said != counted and (
+        said or (stored["model"]["source_digest"] and fresh["parameters"]["own_networks"])
+    ):
+        yield f"its parameters are {said} in the record, but came out as {counted}"
+    for metric, entry in fresh["metrics"].items():
+        if metric in stored["metrics"] and is_current(metric, stored["metrics"][metric]):
+            for name, about in entry["scores"].items():
+                old, new = stored["scores"].get(name), fresh["scores"].get(name)
+                if old != new and (
+                    None in (old, new) or abs(old - new) > _allowance(share, new, about["range"])
+                ):
+                    yield f"{name} is {old} in the record, but came out as {new}"
 
 
 def _allowance(share: float, value: float, ends: Sequence[float | None]) -> float:

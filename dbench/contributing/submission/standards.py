@@ -1,27 +1,30 @@
 """What a leaderboard row must satisfy. Each rule raises an InputError that says how to meet it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Scopes, built_in_files, built_in_layer
 from dbench.config.resolve import resolve, with_data
-from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import BUDGET, Evaluation, NetworkChoice, RunSpec, Training, plain
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.references import current_metrics
-from dbench.registry import NETWORKS
+from dbench.evaluation.references import is_current
+from dbench.evaluation.scores import SPLIT_PREFIXES
+from dbench.metrics.scoring import describe_metric
+from dbench.registry import METRICS, NETWORKS
 from dbench.reporting.text import format_seeds
+from dbench.results.record import Record
 from dbench.results.row import Row
 from dbench.results.store import RunFolder, find_runs
 from dbench.settings import resolve_settings
 
 _SMOKE = "smoke"
+# It leaves out the label counts that the dataset is too small for.
+_MAY_OMIT_PARTS = ("downstream",)
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
-_RECORD_AGAIN = "Delete those result.json files and repeat the `dbench run`, which keeps the weights."
+RECORD_AGAIN = "Delete those result.json files and repeat the `dbench run`, which keeps the weights."
 
 
 def require_safe_names(spec: RunSpec) -> None:
@@ -44,7 +47,7 @@ def require_real_protocol(spec: RunSpec) -> None:
             "Train again without --steps and without those bindings."
         )
     if spec.protocol["custom"]:
-        raise InputError(f"These runs are marked as custom. {_RECORD_AGAIN}")
+        raise InputError(f"These runs are marked as custom. {RECORD_AGAIN}")
 
 
 def protocol_changes(spec: RunSpec) -> list[str]:
@@ -66,6 +69,43 @@ def protocol_changes(spec: RunSpec) -> list[str]:
         "the scoring": (spec.evaluation, {"rows": rows, "overrides": {}}),
     }
     return [name for name, (stored, real) in pairs.items() if plain(stored) != plain(real)]
+
+
+def score_faults(record: Record) -> Iterator[str]:
+    """What no scoring could have written. This needs neither weights nor data."""
+    scores = record["scores"]
+    if record["status"] == "failed" and (scores or record["metrics"]):
+        yield "is marked as failed, but was scored"
+    for metric, entry in record["metrics"].items():
+        prefixes = {split: prefix for split, prefix in SPLIT_PREFIXES.items() if _was_tried(entry, split)}
+        # The record's own word for a range counts only where the metric is not at hand.
+        is_known = metric in METRICS and METRICS.get(metric).source_digest == entry["source_digest"]
+        own = describe_metric(metric)["scores"] if is_known else {}
+        declared = {prefix + name: own[name] for prefix in prefixes.values() for name in own}
+        if is_current(metric, entry) and _meanings(declared) != _meanings(entry["scores"]):
+            yield f"does not describe the scores of {metric} as that metric declares them"
+        described = {name: declared.get(name, about) for name, about in entry["scores"].items()}
+        for name, about in described.items():
+            low, high = about["range"]
+            value = scores.get(name)
+            if value is not None and (
+                (low is not None and value < low) or (high is not None and value > high)
+            ):
+                yield f"gives {name} as {value}, outside its range of {low} to {high}"
+        may_omit = metric in _MAY_OMIT_PARTS or entry["source_digest"]
+        for split in prefixes.keys() - entry["skipped"].keys() - entry["failed"].keys():
+            due = [name for name in described if name.startswith("oos/") == (split == "oos")]
+            missing = [name for name in due if name not in scores]
+            if missing == due or (missing and not may_omit):
+                yield f"lacks {', '.join(missing) or metric}, which was neither skipped nor failed"
+
+
+def _was_tried(entry: Mapping[str, Any], split: str) -> bool:
+    return split == "test" or any(split in entry[outcome] for outcome in ("rows", "skipped", "failed"))
+
+
+def _meanings(described: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (about["higher_is_better"], about["range"]) for name, about in described.items()}
 
 
 def require_every_seed(row: Row) -> None:
@@ -106,26 +146,6 @@ def require_one_code_version(rows: Sequence[Row]) -> None:
             )
 
 
-def require_uniform_scores(row: Row) -> dict[str, dict[str, Any]]:
-    """Every seed has every metric, as the protocol sets it. Returns the metrics' settings."""
-    headings = current_metrics(row)
-    settings = stored_metric_settings(row.spec, list(headings))
-    for record in row.ok:
-        folder = row.folder_of(record)
-        if not record["scores"]:
-            raise InputError(
-                f"{folder.record} has no scores. Add some with `dbench evaluate RESULTS --metrics`."
-            )
-        for name, heading in headings.items():
-            stored = record["metrics"].get(name)
-            if not stored or stored["failed"] or heading["settings"] != plain(settings[name]):
-                raise InputError(
-                    f"{folder.record} lacks {name} as the protocol sets it, and every seed needs the same "
-                    f"metrics. Run `dbench evaluate RESULTS --metrics {name}`."
-                )
-    return settings
-
-
 def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     """Resolve the row's own choices afresh. Returns that spec, which holds checked values only."""
     spec = row.spec
@@ -148,9 +168,23 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
         for section in (name for name in expected if record[name] != expected[name]):
             raise InputError(
                 f"{row.folder_of(record).record} does not describe its {section} as today's defaults would. "
-                f"{_RECORD_AGAIN}"
+                f"{RECORD_AGAIN}"
             )
-    return replace(fresh, metrics=require_uniform_scores(row))
+    return fresh
+
+
+def require_uniform_metrics(row: Row, expected: Iterable[str] = ()) -> None:
+    """Every seed has the same metrics, from the same code, and none of them failed."""
+    held = {name: (_code(one), one["scores"]) for record in row.ok for name, one in record["metrics"].items()}
+    for record in row.ok:
+        for name in {*held, *expected}:
+            entry = record["metrics"].get(name)
+            if not entry or entry["failed"] or (_code(entry), entry["scores"]) != held[name]:
+                cause = f" ({'; '.join(entry['failed'].values())})" if entry and entry["failed"] else ""
+                raise InputError(
+                    f"Seed {record['seed']} lacks {name}{cause}, and every seed of a submitted row needs the same "
+                    f"metrics. Run `dbench evaluate RESULTS --metrics {name}`, and submit again."
+                )
 
 
 def require_continuation(row: Row, submitted: RunFolder) -> None:
@@ -166,11 +200,15 @@ def require_continuation(row: Row, submitted: RunFolder) -> None:
                 f"{folder.record} is already submitted, and these results have fewer seeds. "
                 f"Run at least --seeds {old['seed'] + 1}."
             )
-        # A metric's new version replaces its old scores.
+        # A metric's new version replaces its old scores, and one that is missing is computed if it can be.
         kept = [
             score
             for name, metric in old["metrics"].items()
-            if name not in new["metrics"] or _code(metric) == _code(new["metrics"][name])
+            if (
+                _code(metric) == _code(new["metrics"][name])
+                if name in new["metrics"]
+                else name not in METRICS
+            )
             for score in metric["scores"]
         ]
         if old["status"] != new["status"] or any(

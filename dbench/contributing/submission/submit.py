@@ -2,36 +2,41 @@
 
 import logging
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.card import BLANK_CARD, SETTINGS_NAME, card_as_markdown, checked_card
+from dbench.contributing.submission.repetition import Claim, claim_of, repeat
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.references import References
+from dbench.evaluation.references import References, require_metric
+from dbench.evaluation.scores import outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.evaluation.udr import row_udr
 from dbench.execution.describe import settings_as_gin
 from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
 from dbench.plugins import blaming_plugin
-from dbench.reporting.collection import collect
+from dbench.registry import METRICS
+from dbench.reporting.collection import RECORDS, collect
 from dbench.reporting.formats import lay_out
 from dbench.reporting.outputs import write_leaderboard
+from dbench.reporting.tables import table_key
+from dbench.reporting.text import printable
 from dbench.results.record import write_record
 from dbench.results.row import TRAVERSAL_NAME, Row, group_rows, read_row, update_row
-from dbench.results.store import RunFolder, find_runs
+from dbench.results.store import RECORD_NAME, RunFolder, find_runs
 
 log = logging.getLogger(__name__)
-
-RECORDS = "records"
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,16 @@ class _Accepted:
 
 
 def submit(
-    results: Iterable[str | Path], to: Path, card: Mapping[str, Any], dataset: str | None = None
+    results: Iterable[str | Path],
+    to: Path,
+    card: Mapping[str, Any],
+    dataset: str | None = None,
+    **options: Any,
 ) -> list[Path]:
-    """Add every row under `results` to `to`/records, or none if any is refused. Returns their folders."""
+    """Add every row under `results` to `to`/records, or none if any is refused. Returns their folders.
+
+    `options` are the execution flags for rescoring.
+    """
     card = checked_card(card)
     rows = group_rows(find_runs(results))
     for row in rows:
@@ -53,13 +65,16 @@ def submit(
             standards.require_safe_names(row.spec)
             standards.require_real_protocol(row.spec)
     standards.require_one_code_version(rows)
-    accepted = [_accept(row, to, card, dataset) for row in rows]
+    metrics = _metrics_by_table(rows, to / RECORDS)
+    accepted = [_accept(row, to, card, dataset, metrics[table_key(row.records[0])]) for row in rows]
     references = References()
     try:
         with tempfile.TemporaryDirectory() as temporary, torch.random.fork_rng(devices=[]):
             for one in accepted:
                 with _naming(one.row), blaming_plugin(one.row.spec.model["name"]):
-                    _write_row(one, Path(temporary), references)
+                    _write_row(
+                        replace(one, row=_rescored(one, dataset, options)), Path(temporary), references
+                    )
             _copy(Path(temporary), to / RECORDS)
     except OSError as error:
         raise InputError(
@@ -69,17 +84,38 @@ def submit(
     return [RunFolder.of(row.spec, to / RECORDS).path.parent for row in rows]
 
 
-def rebuild_tables(to: Path) -> list[str]:
+def rebuild_tables(to: Path, submitted: Sequence[Path]) -> list[str]:
     """As `dbench leaderboard` does. Returns what had to be left out."""
     collection = collect([to / RECORDS])
     try:
         write_leaderboard(lay_out(collection), to)
     except InputError as error:
         raise InputError(f"The records were added, but the tables were not rebuilt. {error}") from error
+    folders = {folder.resolve() for folder in submitted}
+    for table in (table for table in collection.tables if table.differences):
+        for row in (row for row in table.rows if folders.intersection(row.folders)):
+            log.warning(
+                "%s is not ranked with the other rows for %s, which differ in %s: it is in the table %s. "
+                "`dbench compare` shows any scores that two rows share. To rank it with one of them, train that row "
+                "again with the command on its page, and submit it too.",
+                *map(printable, (row.label, table.dataset, ", ".join(table.differences), table.title)),
+            )
     return [problem.describe(full_paths=True) for problem in collection.problems if problem.fault]
 
 
-def _accept(row: Row, to: Path, card: Mapping[str, Any], source: str | None) -> _Accepted:
+def _metrics_by_table(rows: Sequence[Row], records: Path) -> dict[str, list[str]]:
+    """Every metric that a new or an earlier row of the table holds, so that no row shows only its best."""
+    earlier = collect([records]).tables if any(records.rglob(RECORD_NAME)) else []
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for row in (*rows, *(row for table in earlier for row in table.rows)):
+        found[table_key(row.records[0])] |= {name: None for record in row.ok for name in record["metrics"]}
+    return {key: list(names) for key, names in found.items()}
+
+
+def _accept(
+    row: Row, to: Path, card: Mapping[str, Any], source: str | None, metrics: Sequence[str]
+) -> _Accepted:
+    """All that can be checked without scoring."""
     spec = row.spec
     with _naming(row):
         standards.require_every_seed(row)
@@ -89,17 +125,70 @@ def _accept(row: Row, to: Path, card: Mapping[str, Any], source: str | None) -> 
         standards.require_continuation(row, target)
         dataset = dataset_of(spec, source)
         settings = standards.require_honest_labels(row, dataset)
-        for folder in map(row.folder_of, row.ok):
-            if not folder.weights.exists():
+        for record in row.records:
+            folder = row.folder_of(record)
+            for fault in standards.score_faults(record):
+                raise InputError(printable(f"{folder.record} {fault}. {standards.RECORD_AGAIN}"))
+            for name in record["metrics"]:
+                require_metric(name, folder)
+            if record["status"] == "ok" and not folder.weights.exists():
                 raise InputError(
                     f"{folder.weights} is missing. Submit from the folder that `dbench run` wrote."
                 )
+        if row.ok and not metrics:
+            raise InputError("It has no scores. Add some with `dbench evaluate RESULTS --metrics NAMES`.")
         card = {**BLANK_CARD, **(read_row(target.path.parent) or {}).get("card", {}), **card}
+    for name in (name for name in metrics if name not in METRICS):
+        log.warning(
+            "Other rows have the metric %r. To compute it for yours, load it with --plugin FILE.", name
+        )
     if spec.model["source_digest"] and not card["source"]:
         log.warning(
             "Nobody can verify %s without its code. Say where that is, with --source.", spec.model["name"]
         )
-    return _Accepted(row, dataset, settings, dict(card))
+    own = [name for record in row.ok for name in record["metrics"]]
+    wanted = stored_metric_settings(spec, [name for name in (*own, *metrics) if name in METRICS])
+    return _Accepted(row, dataset, replace(settings, metrics=wanted), dict(card))
+
+
+def _rescored(accepted: _Accepted, source: str | None, options: Mapping[str, Any]) -> Row:
+    """The row as its weights bear it out, with whatever it lacked of the table's metrics, or held from old code."""
+    row, metrics = accepted.row, accepted.settings.metrics
+    claims = []
+    for record in (record for record in row.records if row.folder_of(record).weights.exists()):
+        if record["status"] == "failed":
+            claims.append(claim_of(row, record))
+            continue
+        if lacking := outstanding_metrics(record, metrics):
+            log.info("Computing %s for %s, as its table needs.", ", ".join(lacking), row.folders[0].name)
+        held = {name: one for name, one in record["metrics"].items() if name not in lacking}
+        scores = {
+            name: value
+            for name, value in record["scores"].items()
+            if any(name in one["scores"] for one in held.values())
+        }
+        claims.append(Claim(row.folder_of(record), record | {"metrics": held, "scores": scores}, metrics))
+    log.info("Scoring %s again from its weights.", row.folders[0].name)
+    completed = {}
+    for one in repeat(claims, False, source, options):
+        record = one.claim.record
+        for mismatch in one.mismatches:
+            raise InputError(
+                printable(
+                    f"{one.claim.folder.record}: {mismatch} ({one.tolerance}). {standards.RECORD_AGAIN}"
+                )
+            )
+        if record["status"] == "ok":
+            computed = {
+                key: one.fresh[key] for key in ("metrics", "notices", "parameters") if key in one.fresh
+            }
+            added = {
+                name: value for name, value in one.fresh["scores"].items() if name not in record["scores"]
+            }
+            completed[record["id"]] = record | computed | {"scores": record["scores"] | added}
+    row = replace(row, records=[completed.get(record["id"], record) for record in row.records])
+    standards.require_uniform_metrics(row)
+    return row
 
 
 def _write_row(accepted: _Accepted, out: Path, references: References) -> None:

@@ -1,12 +1,15 @@
-"""Checking other people's records from the files alone."""
+"""Checking other people's records from the files alone, and saying what is left unchecked."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dbench.config.layers import built_in_files
 from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
+from dbench.contributing.submission.repetition import Repetition
 from dbench.errors import InputError
+from dbench.evaluation.references import is_current
+from dbench.reporting.text import counted
 from dbench.results.record import Record, read_record
 from dbench.results.row import ROW_NAME, Row, group_rows, read_row
 from dbench.results.store import RunFolder, find_runs
@@ -40,6 +43,7 @@ def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
     expected = RunFolder.of(spec, Path()).path
     if folder.path.resolve().parts[-4:] != expected.parts:
         yield f"is in the wrong folder: its settings and seed belong in {expected.as_posix()!r}."
+    yield from (f"{fault}." for fault in standards.score_faults(record))
     if spec.protocol["name"] not in built_in_files("protocols"):
         yield f"names the unknown protocol {spec.protocol['name']!r}."
     elif not spec.protocol["custom"] and (changes := standards.protocol_changes(spec)):
@@ -60,6 +64,33 @@ def _check_row_file(row: Row, parent: Path) -> None:
         standards.require_real_protocol(whole.spec)
         standards.require_every_seed(whole)
         standards.require_one_code_version([whole])
+        standards.require_uniform_metrics(whole, stored.get("references", {}).get("metrics", ()))
         ranked = stored.get("udr", {}).keys()
         if ranked and ranked != {record["id"] for record in whole.ok}:
             raise InputError(f"Its {ROW_NAME} was made for other seeds than those that are there.")
+
+
+def unchecked(
+    rows: Sequence[Row], rescored: Sequence[Repetition], retrained: Sequence[Repetition]
+) -> list[str]:
+    """What a reader of "Verified" must still take on trust."""
+    records = [record for row in rows for record in row.records]
+    repeated = {one.claim.record["id"]: one.claim for one in (*rescored, *retrained)}
+    others = [record["status"] for record in records if record["id"] not in repeated]
+    outdated = {
+        name
+        for one in repeated.values()
+        for name in one.record["metrics"]
+        if not is_current(name, one.record["metrics"][name])
+    }
+    doubts = {
+        f"the values of the scores and parameter counts in {counted(others.count('ok'), 'run')} "
+        "(--rescore, or --retrain SEED)": "ok" in others,
+        f"that {counted(others.count('failed'), 'failed run')} would fail again (--retrain SEED)": "failed"
+        in others,
+        f"the scores from other versions of {', '.join(sorted(outdated))}": outdated,
+        f"that training gives the weights of {counted(len(records) - len(retrained), 'run')} "
+        "(--retrain SEED)": len(retrained) < len(records),
+        f"training times, and any values in {ROW_NAME}": True,
+    }
+    return [doubt for doubt, applies in doubts.items() if applies]

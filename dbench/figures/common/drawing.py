@@ -1,5 +1,6 @@
 """What every figure is drawn with: its look, its labels, panels and scatter plots, and the way to its file."""
 
+import glob
 import math
 import textwrap
 import warnings
@@ -19,7 +20,7 @@ from PIL import Image
 
 from dbench.errors import InputError
 from dbench.figures.common.run import Encoded
-from dbench.files import replacing
+from dbench.files import remove_partial_files, replacing
 from dbench.reporting.text import printable, shortened
 
 # Okabe and Ito's colours, without the yellow. Markers and dashes tell lines apart in grey too.
@@ -138,6 +139,7 @@ def scatter_codes(
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     try:
+        remove_partial_files(path.parent, f"*-{glob.escape(path.name)}")
         with replacing(path) as temporary:
             yield temporary
     except OSError as error:
