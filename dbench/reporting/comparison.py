@@ -175,9 +175,8 @@ def _fits(row: Row, spelt: Mapping[str, str], defaults: Defaults) -> bool:
     """All that is spelt out is true of the row, and covers its overrides: a bare name is never an ablation."""
 
     def by_any_name(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            _folded(name): value for key, value in settings.items() for name in (key, key.rpartition(".")[2])
-        }
+        short = {key.rpartition(".")[2]: value for key, value in settings.items()}
+        return {_folded(name): value for name, value in {**short, **settings}.items()}
 
     held = by_any_name(row.facts | prefixed(row.model["name"], row.model["settings"]))
     if spelt.keys() - held.keys():

@@ -112,6 +112,8 @@ def _page(table: ScoreTable) -> Page:
         f"Batch size: {record['training'].get('batch_size')}. Networks: {record['networks']['name']}. "
         f"Latents: {record['networks']['latent_size']}. Scored on at most {record['evaluation']['rows']:,} images."
     )
+    if components := record["training"].get("components"):
+        summary += f" Trained on at most {components} principal components."
     ways = (views.all_seeds, views.further_scores, views.chosen_by_udr, views.best_of_n)
     shown = [view for way in ways if (view := way(table))] + views.published_views(table)
     return Page(table, views.cautions(table), summary, shown, [_details(table, row) for row in table.rows])

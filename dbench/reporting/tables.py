@@ -11,7 +11,8 @@ from typing import Any
 
 from scipy import stats
 
-from dbench.config.spec import BUDGET, RunSpec
+from dbench.config.protocol import conditions
+from dbench.config.spec import RunSpec
 from dbench.hashing import digest
 from dbench.reporting.published import PAPER_SCORES
 from dbench.reporting.text import differing_keys, distinct_labels, file_name_part
@@ -129,23 +130,20 @@ class ScoreTable:
     @property
     def facts(self) -> dict[str, Any]:
         """Everything that the rows share."""
-        facts = conditions(self.sample)
+        facts = _shared_settings(self.sample)
         for name, metric in sorted(self.metrics.items()):
             facts |= code_facts(metric, f"{name}.") | prefixed(name, metric["settings"])
         return facts
 
 
-def conditions(record: Record) -> dict[str, Any]:
-    """The stored settings that a dataset and a protocol fix, by gin name."""
+def _shared_settings(record: Record) -> dict[str, Any]:
+    """Those that a dataset and a protocol fix, by gin name."""
     dataset, networks = record["dataset"], record["networks"]
+    in_order = networks | {"settings": dict(sorted(networks["settings"].items()))}
     return {
         "fingerprint": dataset["fingerprint"][:12],
         **prefixed("dataset", dataset["settings"]),
-        "networks.family": networks["name"],
-        "networks.latent_size": networks["latent_size"],
-        **prefixed(networks["name"], networks["settings"]),
-        **{f"training.{name}": record["training"].get(name) for name in BUDGET},
-        "evaluation.rows": record["evaluation"]["rows"],
+        **conditions(record | {"networks": in_order}),
     }
 
 
@@ -200,7 +198,7 @@ def table_key(record: Record) -> str:
     dataset, protocol = record["dataset"], record["protocol"]
     names = [dataset["name"], dataset["fingerprint"], protocol["name"], record["model"]["supervision"]]
     changes = [is_custom(record), protocol["overrides"], record["evaluation"]["overrides"]]
-    return digest([names, changes, conditions(record)])
+    return digest([names, changes, _shared_settings(record)])
 
 
 def _merged(parts: Iterable[tuple[Scoring, list[Any]]]) -> list[tuple[Scoring, list[Any]]]:

@@ -60,7 +60,7 @@ def test_bad_input(capsys, words, said):
     ("spelt", "label"),
     [
         ("dae (euler=True)", "dae"),
-        ("DAE(dae.euler = true, training.learning_rate=1e-3, betas=(0.9, 0.999))", "dae"),
+        ("DAE(dae.euler = true, training.learning_rate=1e-3, betas=(0.9, 0.5))", "dae"),
         ("dae (warm_up=0)", "dae"),  # added later, so in no record at its default
         ("dae (schedule='constant', euler=False)", "dae (euler=False)"),
         ("dae (schedule=constant)", "dae"),

@@ -100,9 +100,10 @@ def test_the_submitters_text_stays_text(results):
     [
         ({"protocol": "smoke"}, "'smoke' cannot be ranked"),
         ({"steps": 5}, "training.steps"),
-        ({"bindings": "conv.hidden=8"}, "the settings of conv"),
+        ({"bindings": "conv.hidden=8"}, "conv.hidden"),
         ({"bindings": "networks.latent_size=5"}, "networks.latent_size"),
-        ({"bindings": "mig.bins=5"}, "the scoring"),
+        ({"bindings": "mig.bins=5"}, "mig.bins"),
+        ({"bindings": "training.reconstruction='squared_error'"}, "training.reconstruction"),
         ({"seeds": "1-1"}, "cherry-picked"),
         ({"metrics": "none"}, "has no scores"),
     ],

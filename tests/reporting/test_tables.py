@@ -49,6 +49,8 @@ def test_a_score_that_some_seeds_lack_shows_its_own_n():
         ),
         ({"training__steps": 999}, "training.steps=999"),
         ({"training__batch_size": 8}, "training.batch_size=8"),
+        ({"training__components": 32}, "training.components=32"),
+        ({"training__reconstruction": "squared_error"}, "training.reconstruction=squared_error"),
         ({"networks__settings__hidden": 99}, "conv.hidden=99"),
         ({"networks__latent_size": 9}, "networks.latent_size=9"),
         ({"evaluation__rows": 99}, "evaluation.rows=99"),

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dbench.config.gin_reader import Binding
-from dbench.config.layers import Scopes, built_in_files, built_in_layer
+from dbench.config.layers import built_in_files
+from dbench.config.protocol import FIXED_TRAINING, departures
 from dbench.config.resolve import resolve, with_data
-from dbench.config.spec import BUDGET, Evaluation, NetworkChoice, RunSpec, Training, plain
+from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import is_current
 from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
-from dbench.registry import METRICS, NETWORKS
+from dbench.registry import METRICS
 from dbench.reporting.text import format_seeds
 from dbench.results.record import Record
 from dbench.results.row import Row
 from dbench.results.store import RunFolder, find_runs
-from dbench.settings import resolve_settings
 
 _SMOKE = "smoke"
 # It leaves out the label counts that the dataset is too small for.
@@ -41,34 +41,13 @@ def require_real_protocol(spec: RunSpec) -> None:
     real = [protocol for protocol in built_in_files("protocols") if protocol != _SMOKE]
     if name not in real:
         raise InputError(f"Runs under {name!r} cannot be ranked. Train with --protocol {' or '.join(real)}.")
-    if changes := protocol_changes(spec) or [repr(key) for key in spec.protocol["overrides"]]:
+    if changes := departures(spec) or [repr(key) for key in spec.protocol["overrides"]]:
         raise InputError(
             f"These runs are custom: they differ from the protocol {name} in {', '.join(changes)}. "
             "Train again without --steps and without those bindings."
         )
     if spec.protocol["custom"]:
         raise InputError(f"These runs are marked as custom. {RECORD_AGAIN}")
-
-
-def protocol_changes(spec: RunSpec) -> list[str]:
-    """Where a run departs from its protocol. A latent size that follows from the data is not looked at."""
-    dataset, protocol = spec.dataset["name"], spec.protocol["name"]
-    layers = [built_in_layer("datasets", dataset), built_in_layer("protocols", protocol)]
-    given = Scopes("", dataset, protocol).values(layers)
-    training = resolve_settings("training", Training, given["training"])
-    choice = NetworkChoice(**resolve_settings("networks", NetworkChoice, given["networks"]))
-    family = NETWORKS.get(choice.family)
-    rows = resolve_settings("evaluation", Evaluation, given["evaluation"])["rows"]
-    layout = resolve_settings(family.name, family.target, given[family.name])
-    size = spec.networks["latent_size"]
-    pairs = {
-        **{f"training.{name}": (spec.training.get(name), training[name]) for name in BUDGET},
-        "networks.family": (spec.networks["name"], family.name),
-        "networks.latent_size": (size, choice.latent_size or size),
-        f"the settings of {family.name}": (spec.networks["settings"], layout),
-        "the scoring": (spec.evaluation, {"rows": rows, "overrides": {}}),
-    }
-    return [name for name, (stored, real) in pairs.items() if plain(stored) != plain(real)]
 
 
 def score_faults(record: Record) -> Iterator[str]:
@@ -152,7 +131,7 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     own: dict[str, Mapping[str, Any]] = {
         spec.model["name"]: spec.model["settings"],
         "dataset": spec.dataset["settings"],
-        "training": {name: value for name, value in spec.training.items() if name not in BUDGET},
+        "training": {name: value for name, value in spec.training.items() if name not in FIXED_TRAINING},
     }
     layer = [
         Binding((), owner, name, value, "the record")

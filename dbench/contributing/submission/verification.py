@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dbench.config.layers import built_in_files
+from dbench.config.protocol import departures
 from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.repetition import Repetition
@@ -46,7 +47,7 @@ def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
     yield from (f"{fault}." for fault in standards.score_faults(record))
     if spec.protocol["name"] not in built_in_files("protocols"):
         yield f"names the unknown protocol {spec.protocol['name']!r}."
-    elif not spec.protocol["custom"] and (changes := standards.protocol_changes(spec)):
+    elif not spec.protocol["custom"] and (changes := departures(spec)):
         yield f"is not marked as custom, but differs from its protocol in {', '.join(changes)}."
 
 
