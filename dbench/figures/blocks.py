@@ -4,12 +4,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
-from dbench.figures.common.drawing import latent_name, user_text
+from dbench.figures.common.drawing import curve_figure, latent_name, line_style, user_text
 from dbench.figures.common.images import mosaic_figure
 from dbench.figures.common.run import TrainedRun
 from dbench.metrics.contract import NotApplicable
 
 _COUNT = 10
+_CURVES = 4
 
 
 def draw(run: TrainedRun) -> Figure:
@@ -17,12 +18,18 @@ def draw(run: TrainedRun) -> Figure:
     encoded.require_decoder()
     if not callable(block_images := getattr(model, "block_images", None)):
         raise NotApplicable("the model has no block_images(codes) method")
-    pixels = encoded.dataset.images(scored_rows(encoded.dataset, _COUNT))
+    rows = scored_rows(encoded.dataset, _COUNT)
+    pixels = encoded.dataset.images(rows)
     codes = encoded.encode(pixels)
     decoded = encoded.render(model.decode, codes)
     parts = encoded.render(block_images, codes).swapaxes(0, 1)
     background = decoded - parts.sum(axis=0)
     names = [", ".join(map(latent_name, block)) for block in model.latent_blocks or [()] * len(parts)]
     labels = [f"block {index}\n{user_text(name)}" for index, name in enumerate(names)]
-    cells = np.stack([pixels / 255, decoded, *(parts + background)])
+    cells = np.stack([encoded.as_decoded(pixels), decoded, *(parts + background)])
+    if not encoded.dataset.holds_images:
+        lines = ["data", "reconstruction", *(label.replace("\n", ": ") for label in labels)]
+        curves = {f"row {row}": cells[:, index] for index, row in enumerate(rows[:_CURVES])}
+        styles = {name: line_style(index) for index, name in enumerate(lines)}
+        return curve_figure(curves, styles, "Each block on the model's background")
     return mosaic_figure(cells, ["image", "reconstruction", *labels], "Each block on the model's background")

@@ -19,6 +19,7 @@ _MOST_FACTORS = 2
 
 def draw(run: TrainedRun) -> Figure:
     run.encoded.require_decoder()
+    run.encoded.require_images()
     if (latents := run.encoded.codes.shape[1]) != 2:
         raise NotApplicable(f"it needs two latents, and the model has {latents}")
     encoded = Encoded(run.encoded.model, run.encoded.dataset, "train")

@@ -21,7 +21,8 @@ def draw(run: TrainedRun) -> Figure:
     ticks = range(0, latents, -(-latents // _MOST_ANNOTATED))
     axes.set_xticks(ticks, map(latent_name, ticks))
     axes.set_yticks(range(factors), map(user_text, encoded.factors))
-    axes.set(xlabel=f"latent, in {CODE_BINS} bins, on {len(encoded.rows):,} images", ylabel="factor")
+    noun = "images" if encoded.dataset.holds_images else "rows"
+    axes.set(xlabel=f"latent, in {CODE_BINS} bins, on {len(encoded.rows):,} {noun}", ylabel="factor")
     if latents <= _MOST_ANNOTATED:
         for (row, column), share in np.ndenumerate(shares):
             axes.text(

@@ -4,21 +4,40 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
+from dbench.figures.common.drawing import curve_figure, line_style
 from dbench.figures.common.images import mosaic_figure
-from dbench.figures.common.run import TrainedRun
+from dbench.figures.common.run import Encoded, TrainedRun
 
 _COUNT = 10
+_CURVES = 8
 
 
 def draw(run: TrainedRun) -> Figure:
     encoded, dataset = run.encoded, run.encoded.dataset
+    if not dataset.holds_images:
+        return _draw_curves(encoded)
     splits = {"test": "test image" if "test" in dataset.splits else "training image"}
     if "oos" in dataset.splits:
         splits["oos"] = "out of support"
     rows, labels = [], []
     for split, label in splits.items():
         pixels = dataset.images(scored_rows(dataset, _COUNT, split))
-        rows += [pixels / 255, encoded.decode(encoded.encode(pixels))]
+        rows += [encoded.as_decoded(pixels), encoded.decode(encoded.encode(pixels))]
         labels += [label, "reconstruction"]
     count = min(map(len, rows))
     return mosaic_figure(np.stack([row[:count] for row in rows]), labels, "Images chosen at random")
+
+
+def _draw_curves(encoded: Encoded) -> Figure:
+    dataset = encoded.dataset
+    curves: dict[str, np.ndarray] = {}
+    splits = {"test": "test" if "test" in dataset.splits else "training"}
+    if "oos" in dataset.splits:
+        splits["oos"] = "out-of-support"
+    for split, label in splits.items():
+        rows = scored_rows(dataset, _CURVES // len(splits), split)
+        values = dataset.images(rows)
+        pairs = np.stack([encoded.as_decoded(values), encoded.decode(encoded.encode(values))], axis=1)
+        curves |= {f"{label} row {row}": pair for row, pair in zip(rows, pairs, strict=True)}
+    styles = {"data": line_style(0), "reconstruction": line_style(1) | {"linestyle": "--"}}
+    return curve_figure(curves, styles, "Rows chosen at random")

@@ -8,12 +8,13 @@ import math
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.figures.common.drawing import latent_name, number, writing
+from dbench.figures.common.drawing import curve_figure, latent_name, line_style, number, paper_style, writing
 from dbench.figures.common.images import mosaic, mosaic_figure
 from dbench.figures.common.run import Encoded, TrainedRun
 from dbench.metrics.columns import Floats, standardise
@@ -24,8 +25,9 @@ _STEPS = 9
 _FRAMES = 24
 _TILES_ACROSS = 6
 _CAPTION_HEIGHT = 16
+_LONGEST_SIDE = 4000  # of a picture that a leaderboard shows
 _COMPACT_BYTES = 30_000
-# (longest side of a cell, colours), from the best looking to the smallest
+# (longest side of a cell or dots per inch of curves, colours), from the best looking to the smallest
 _COMPACT_QUALITIES = ((84, 128), (64, 64), (48, 48), (32, 32), (24, 16), (16, 16))
 
 
@@ -40,33 +42,56 @@ def traverse(encoded: Encoded, steps: int) -> Floats:
 
 
 def draw(run: TrainedRun) -> Figure:
-    cells = traverse(run.encoded, _STEPS)
-    labels = [
-        f"{latent_name(latent)}\n{number(low, high - low)} to {number(high, high - low)}"
-        for latent, (low, high) in enumerate(run.encoded.ranges)
-    ]
-    return mosaic_figure(cells, labels, "Each latent across the central 99% of its values, the others held")
+    return _figure(run.encoded, traverse(run.encoded, _STEPS))
 
 
 def animate(run: TrainedRun) -> list[Image.Image]:
     """One tile for each latent, swept there and back."""
+    run.encoded.require_images()
     frames = [_frame(images) for images in traverse(run.encoded, _FRAMES).swapaxes(0, 1)]
     return frames + frames[-2:0:-1]
 
 
 def save_traversal(model: Model, dataset: Dataset, path: str | Path) -> None:
-    """Write a bare grid, one row for each latent, as a PNG that is shrunk towards 30 KB."""
+    """Write a bare grid with a row for each latent, or curves for real values, as a PNG shrunk towards 30 KB."""
     try:
-        cells = traverse(Encoded(model, dataset), _STEPS)
+        cells = traverse(encoded := Encoded(model, dataset), _STEPS)
     except NotApplicable as reason:
         raise InputError(f"There is no traversal to draw: {reason}.") from None
-    for side, colours in _COMPACT_QUALITIES:
-        picture = Image.fromarray(mosaic(cells, side)).quantize(colours, Image.Quantize.MAXCOVERAGE)
-        picture.save(content := io.BytesIO(), "PNG", optimize=True)
+    for side, colours in _COMPACT_QUALITIES if dataset.holds_images else _COMPACT_QUALITIES[:2]:
+        picture = (
+            Image.fromarray(mosaic(cells, side)) if dataset.holds_images else _plotted(encoded, cells, side)
+        )
+        picture.quantize(colours, Image.Quantize.MAXCOVERAGE).save(
+            content := io.BytesIO(), "PNG", optimize=True
+        )
         if content.tell() < _COMPACT_BYTES:
             break
     with writing(Path(path)) as temporary:
         temporary.write_bytes(content.getvalue())
+
+
+def _figure(encoded: Encoded, cells: Floats) -> Figure:
+    labels = [
+        f"{latent_name(latent)}\n{number(low, high - low)} to {number(high, high - low)}"
+        for latent, (low, high) in enumerate(encoded.ranges)
+    ]
+    caption = "Each latent across the central 99% of its values, the others held"
+    if encoded.dataset.holds_images:
+        return mosaic_figure(cells, labels, caption)
+    # Matplotlib keeps names that start with an underscore out of a legend.
+    names = ["lowest", *(f"_{step}" for step in range(1, _STEPS - 1)), "highest"]
+    colours = colormaps["viridis"](np.linspace(0, 0.9, _STEPS))
+    styles = {name: line_style(0) | {"color": colour} for name, colour in zip(names, colours, strict=True)}
+    return curve_figure(dict(zip(labels, cells, strict=True)), styles, caption)
+
+
+def _plotted(encoded: Encoded, cells: Floats, dots_per_inch: int) -> Image.Image:
+    with paper_style():
+        figure = _figure(encoded, cells)
+        dpi = min(dots_per_inch, _LONGEST_SIDE / figure.get_figheight())
+        figure.savefig(content := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    return Image.open(content).convert("RGB")
 
 
 def _frame(images: Floats) -> Image.Image:

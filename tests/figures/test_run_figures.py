@@ -1,4 +1,5 @@
 import importlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -190,3 +191,36 @@ def test_a_model_that_gives_nan_is_not_drawn(known_run, tmp_path):
     encoded = known_run(span=np.nan).encoded
     with pytest.raises(InputError, match="NaN"):
         traversals.save_traversal(encoded.model, encoded.dataset, tmp_path / "traversal.png")
+
+
+@pytest.fixture
+def real_values(known_run):
+    """The known run's data as one line of values from -100 to 410."""
+    run = known_run(latents=12, shape=(1, 12, 1), splits={"train": np.arange(70), "oos": np.arange(70, 81)})
+    dataset = replace(run.encoded.dataset, pixels=2 * run.encoded.dataset.pixels.astype(np.float32) - 100)
+    run.encoded = Encoded(run.encoded.model, dataset)
+    return run
+
+
+@pytest.mark.parametrize("figure", [reconstructions, blocks])
+def test_real_values_and_their_reconstructions_are_curves_in_their_own_range(real_values, figure):
+    for axes in figure.draw(real_values).axes:
+        values = real_values.encoded.dataset.pixels[int(axes.get_title().split()[-1])].ravel()
+        assert not axes.images and values.max() > 1
+        for line in axes.lines[:2]:
+            assert line.get_ydata() == pytest.approx(values, abs=1e-3)
+
+
+def test_a_traversal_of_real_values_is_not_clipped(real_values, tmp_path):
+    lines = traversals.draw(real_values).axes[1].lines
+    assert [line.get_ydata()[1] for line in lines] == pytest.approx(np.linspace(-100, 410, 9), abs=1e-3)
+    traversals.save_traversal(
+        real_values.encoded.model, real_values.encoded.dataset, tmp_path / "traversal.png"
+    )
+    assert np.median(Image.open(tmp_path / "traversal.png").convert("L")) > 245  # a plot on white paper
+
+
+@pytest.mark.parametrize("draw", [traversals.animate, extrapolation.draw])
+def test_what_needs_images_says_so(real_values, draw):
+    with pytest.raises(NotApplicable, match="real values, not images"):
+        draw(real_values)

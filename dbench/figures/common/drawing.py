@@ -1,10 +1,10 @@
-"""What every figure is drawn with: its look, its labels, panels and scatter plots, and the way to its file."""
+"""What every figure is drawn with: its look, its labels, panels, scatter plots and curves, and the way to its file."""
 
 import glob
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from PIL import Image
 from dbench.errors import InputError
 from dbench.figures.common.run import Encoded
 from dbench.files import remove_partial_files, replacing
+from dbench.metrics.columns import Floats
 from dbench.reporting.text import printable, shortened
 
 # Okabe and Ito's colours, without the yellow. Markers and dashes tell lines apart in grey too.
@@ -38,6 +39,7 @@ _SETTINGS = {
 }
 _ACROSS = 4
 _WIDE_RATIO = 30
+_FEW_COLUMNS = 16
 _MOST_POINTS = 3000
 _MARGIN = 0.1
 _TITLE_LETTERS_PER_INCH = 13
@@ -170,3 +172,21 @@ def save_animation(frames: Sequence[Image.Image], path: Path) -> Path:
             temporary, save_all=True, append_images=frames[1:], duration=_FRAME_MILLISECONDS, loop=0
         )
     return path
+
+
+def curve_figure(
+    curves: Mapping[str, Floats], styles: Mapping[str, Mapping[str, Any]], caption: str
+) -> Figure:
+    """Rows of real values: a panel for each title in `curves`, on one scale, with a line for each of `styles`."""
+    figure, grid = panels(len(curves), extra_height=0.6, sharey=True)
+    for axes, (title, rows) in zip(grid, curves.items(), strict=True):
+        for row, (label, style) in zip(rows, styles.items(), strict=True):
+            axes.plot(
+                row.ravel(), label=label, **{**style, "marker": "o" if row.size <= _FEW_COLUMNS else ""}
+            )
+        axes.set_title(title, size="medium")
+        axes.set_xlabel("column")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    named = [line for line in grid[0].lines if not str(line.get_label()).startswith("_")]
+    figure.legend(handles=named, title=caption, loc="outside lower center", ncols=min(len(named), 4))
+    return figure

@@ -120,7 +120,10 @@ class _Plotter:
     ) -> Iterator[Path]:
         yield self._save(module.draw(run), f"{subject}\n{choice.reason}", folder, name, choice.tag)
         if hasattr(module, "animate"):
-            yield save_animation(module.animate(run), folder / f"{name}-{choice.tag}.gif")
+            try:
+                yield save_animation(module.animate(run), folder / f"{name}-{choice.tag}.gif")
+            except NotApplicable as reason:
+                log.warning("Skipped the GIF of %s for %s: %s.", name, subject, reason)
 
     def _save(self, figure: Figure, title: str, folder: Path, name: str, tag: str) -> Path:
         return save_figure(figure, title, folder / f"{name}-{tag}.{self._request.format}")

@@ -28,7 +28,10 @@ CODE_BINS = 20
 
 
 class Encoded:
-    """A model with its codes for some images of a dataset. Decoded images are N x H x W x C in [0, 1]."""
+    """A model with its codes for some images of a dataset.
+
+    Decoded images are N x H x W x C in [0, 1]. Rows of real values are N x 1 x D x 1, in their own range.
+    """
 
     def __init__(self, model: Model, dataset: Dataset, split: str = "test") -> None:
         self.model, self.dataset = model.eval(), dataset
@@ -61,12 +64,21 @@ class Encoded:
         if not self.model.can_decode:
             raise NotApplicable("the model has no decoder")
 
+    def require_images(self) -> None:
+        if not self.dataset.holds_images:
+            raise NotApplicable("the dataset holds real values, not images")
+
+    def as_decoded(self, pixels: np.ndarray) -> Floats:
+        """Stored rows in the range that `decode` gives."""
+        return pixels / 255 if self.dataset.holds_images else pixels.astype(np.float64)
+
     def encode(self, pixels: np.ndarray) -> Floats:
         return self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
 
     def decode(self, codes: Floats) -> Floats:
         self.require_decoder()
-        return self.render(self.model.decode, codes).clip(0, 1)
+        decoded = self.render(self.model.decode, codes)
+        return decoded.clip(0, 1) if self.dataset.holds_images else decoded
 
     def render(self, method: Callable[[Tensor], Tensor], codes: Floats) -> Floats:
         """What a method of the model makes of `codes`, unclipped, with channels last."""
