@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from markdown_it import MarkdownIt
 from PIL import Image
 
@@ -249,3 +250,33 @@ def test_evaluate_stores_udr_and_references_for_the_whole_row_and_rewrites_no_re
     assert (stored["udr"], stored["references"]) == (submitted["udr"], submitted["references"])
     assert main(["evaluate", "results", "--metrics", "sap", "--references"]) == 0
     assert "sap" in read_row(seed.parent)["references"]["exact"]
+
+
+def test_a_model_with_its_own_networks_is_counted_and_marked_whatever_its_record_says(results, capsys):
+    @dbench.register_model("backbone")
+    class Backbone(dbench.Model):
+        def __init__(self, context):
+            super().__init__(context)
+            self.layer = torch.nn.Linear(16 * 16 * 3, context.latent_size)
+
+        def encode(self, images):
+            return self.layer(images.flatten(1))
+
+        def loss(self, batch, step):
+            return dbench.Losses((self.encode(batch).std(0) - 1).square().mean())
+
+    (record,) = dbench.run("backbone", "patches", protocol="quick", metrics="mig", out="own")
+    count = (16 * 16 * 3 + 1) * record["networks"]["latent_size"]
+    (path,) = record_paths(Path("own"))
+    edit_record(path, lambda record: record["parameters"].update(own_networks=False))
+    assert "its parameters are" in refusal(capsys, "own")
+    assert main(["verify", "own", "--rescore"]) == 1
+
+    edit_record(path, lambda record: record.pop("parameters"))
+    assert main(["verify", "own", "--rescore"]) == 0
+    assert "the networks of backbone" in capsys.readouterr().out.splitlines()[-1]
+    assert main(["submit", "own"]) == 0
+    assert records_of(BOARD)[0]["parameters"] == {"count": count, "own_networks": True}
+    (card,) = BOARD.glob("records/*/*/*/README.md")
+    assert f"Parameters: {count:,}, with networks of its own" in card.read_text()
+    assert "backbone (own networks)" in (BOARD / "tables/patches-quick.md").read_text()

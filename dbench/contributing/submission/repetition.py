@@ -131,11 +131,7 @@ def _mismatches(stored: Record, fresh: Record, share: float) -> Iterator[str]:
         cause = f" ({fresh['failure']['cause']})" if fresh["failure"] else ""
         yield f"its status is {stored['status']}, but came out as {fresh['status']}{cause}"
         return
-    said, counted = stored.get("parameters"), fresh.get("parameters")
-    # Older records have no count. That hides something only for a plugin with networks of its own.
-    if said != counted and (
-        said or (stored["model"]["source_digest"] and fresh["parameters"]["own_networks"])
-    ):
+    if (said := stored.get("parameters")) and said != (counted := fresh.get("parameters")):
         yield f"its parameters are {said} in the record, but came out as {counted}"
     for metric, entry in fresh["metrics"].items():
         if metric in stored["metrics"] and is_current(metric, stored["metrics"][metric]):

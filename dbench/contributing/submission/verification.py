@@ -84,7 +84,14 @@ def unchecked(
         for name in one.record["metrics"]
         if not is_current(name, one.record["metrics"][name])
     }
+    unmarked = {
+        one.fresh["model"]["name"]
+        for one in (*rescored, *retrained)
+        if "parameters" not in one.claim.record and one.fresh.get("parameters", {}).get("own_networks")
+    }
     doubts = {
+        f"the networks of {', '.join(sorted(unmarked))}, which are not all the protocol's, though the records are "
+        "too old to say so": unmarked,
         f"the values of the scores and parameter counts in {counted(others.count('ok'), 'run')} "
         "(--rescore, or --retrain SEED)": "ok" in others,
         f"that {counted(others.count('failed'), 'failed run')} would fail again (--retrain SEED)": "failed"
