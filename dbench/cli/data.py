@@ -54,9 +54,32 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
+class _PixelRange(argparse.Action):
+    """One word or two, which argparse cannot express: it hands over a SOURCE that follows them as well."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, words: Any, option: str | None = None
+    ) -> None:
+        count = 1 if words[0] == "auto" else 2
+        if len(words) == count + 1 and namespace.source is None:
+            namespace.source = user_path(words.pop())
+        try:
+            if len(words) != count:
+                raise ValueError
+            namespace.pixel_range = "auto" if count == 1 else tuple(map(float, words))
+        except ValueError:
+            parser.error(f"--pixel-range takes BLACK WHITE or auto, not {' '.join(words)!r}")
+
+
 def _configure_import(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", type=user_path, metavar="SOURCE", help="a folder of images, a file of arrays, or a table")
+    source = add(
+        "source",
+        type=user_path,
+        metavar="SOURCE",
+        help="a folder of images, a TIFF stack, a file of arrays, or a table",
+    )
+    source.required = False  # See _PixelRange.
     add("--name", help="default: from the name of SOURCE")
     add("--replace", action="store_true", help="overwrite a different import of that name")
     add("--factors", type=user_path, metavar="TABLE", help="default: those inside SOURCE")
@@ -70,10 +93,13 @@ def _configure_import(parser: argparse.ArgumentParser) -> None:
     add("--channels", choices=["first", "last"], help="their axis, where the shape leaves it open")
     add(
         "--pixel-range",
-        type=float,
-        nargs=2,
-        metavar=("BLACK", "WHITE"),
-        help="default: judged from the values",
+        action=_PixelRange,
+        nargs="+",
+        metavar="VALUE",
+        help="BLACK WHITE, or auto for each channel's percentiles; default: judged from the values",
+    )
+    add(
+        "--image-shape", type=image_size, metavar="SIZE", help="height and width of images saved as flat rows"
     )
     add("--resize", type=image_size, metavar="SIZE", help="64, or height and width as in 48x80")
     add_table_options(parser)
@@ -89,6 +115,8 @@ def _import(arguments: argparse.Namespace) -> None:
     """Store your own images or real values as a dataset, to be used by name."""
     from dbench.datasets.user.importing import import_dataset
 
+    if arguments.source is None:
+        raise InputError("Give the SOURCE to import: a folder of images, a file of arrays, or a table.")
     options = ImageOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     dataset = import_dataset(arguments.source, arguments.name, *options, replace=arguments.replace)
     factors = [

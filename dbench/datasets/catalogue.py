@@ -57,6 +57,15 @@ def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
     return dataset
 
 
+def portable_source(name: str) -> str:
+    """What means the same dataset in any working folder: a name as it stands, and a path in full."""
+    from dbench.datasets.user.importing import imported_names
+    from dbench.inputs.options import user_path
+
+    is_name = name in DATASETS or DATASETS.spell(name) in imported_names()
+    return name if is_name else os.path.abspath(user_path(name))  # noqa: PTH100 (a link keeps its name)
+
+
 def declared_dataset_settings(name: str | Path) -> dict[str, inspect.Parameter]:
     """What can be bound as `dataset.*`: the dataset's own settings, then the general ones."""
     _require_known(name)

@@ -49,6 +49,7 @@ class Dataset:
 
     pixels: Pixels
     # N x K: class indices from 0 for discrete factors, real values for continuous ones. K may be 0.
+    # A row without labels is NaN throughout: see `labelled`.
     factors: NDArray[Any]
     factor_names: tuple[str, ...]
     # Identifies the content: a checksum of the source files, or a digest of the recipe.
@@ -84,6 +85,29 @@ class Dataset:
     @property
     def training_rows(self) -> NDArray[np.intp]:
         return self.splits["train"] if "train" in self.splits else np.arange(len(self))
+
+    def labelled(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Those of `rows` whose factors are known."""
+        return rows[~np.isnan(self.factors[rows, :1]).any(axis=1)]
+
+    @property
+    def scorable_rows(self) -> NDArray[np.intp]:
+        """The labelled rows of the test split, or those of the training set if it has none."""
+        test = self.labelled(self.splits.get("test", self.training_rows))
+        return test if len(test) else self.labelled(self.training_rows)
+
+    @property
+    def labelling_notice(self) -> str:
+        """What scores rest on, if only some rows have factors. Empty otherwise."""
+        count = len(self.labelled(np.arange(len(self))))
+        if count == len(self):
+            return ""
+        rows = self.scorable_rows
+        split = "training" if np.isin(rows[:1], self.training_rows).all() else "test"
+        return (
+            f"Only {count:,} of the {len(self):,} samples of {self.name} are labelled. Training uses the unlabelled "
+            f"ones too; scores rest on the {len(rows):,} labelled {split} samples."
+        )
 
     def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[Any]:
         """A copy of those rows, N x H x W x C: uint8, or float32 for real values."""

@@ -25,6 +25,10 @@ class Grid:
         need = "It trains on related images, and so needs every combination of discrete factors"
         if dataset.continuous_factors or not dataset.factor_names:
             raise InputError(f"{need}. Choose a dataset such as xyc or arrow-rendered.")
+        if len(dataset.labelled(rows)) < len(rows):
+            raise InputError(
+                f"{need}, but {dataset.name} is only partly labelled. Import only the labelled samples."
+            )
         columns = [np.unique(column, return_inverse=True)[1] for column in dataset.factors[rows].T]
         self.values = np.stack([column for column in columns if column.any()] or columns[:1], axis=1)
         self.sizes = self.values.max(0) + 1

@@ -16,6 +16,11 @@ def factor_shares(dataset: Dataset, name: str, setting: str) -> NDArray[np.float
             f"{setting} names {name!r}, which is not a factor of {dataset.name}. "
             + suggest(name, dataset.factor_names)
         )
+    if dataset.labelling_notice:
+        raise InputError(
+            f"{setting} needs the factors of every sample, and {dataset.name} is only partly labelled. "
+            "Remove it, or import only the labelled samples."
+        )
     values = dataset.factors[:, dataset.factor_names.index(name)].astype(np.float64)
     if values.min() == values.max():
         raise InputError(f"{name} has only one value in {dataset.name}. Remove it from {setting}.")

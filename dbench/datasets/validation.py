@@ -32,7 +32,7 @@ def validated(dataset: Any, name: str, check_pixels: bool = True) -> Dataset:
             dataset = dataclasses.replace(dataset, pixels=_pixels(dataset.pixels, name))
         names = _names(dataset.factor_names, "factor_names")
         continuous = _names(dataset.continuous_factors, "continuous_factors", among=names)
-        return dataclasses.replace(
+        dataset = dataclasses.replace(
             dataset,
             name=name,
             factors=_factors(dataset.factors, len(dataset), names, continuous),
@@ -42,6 +42,13 @@ def validated(dataset: Any, name: str, check_pixels: bool = True) -> Dataset:
             factor_blocks=_blocks(dataset.factor_blocks, len(names)),
             splits=_splits(dataset.splits, len(dataset)),
         )
+        if not len(dataset.scorable_rows) or not len(
+            dataset.labelled(dataset.splits.get("oos", dataset.scorable_rows))
+        ):
+            raise _Fault(
+                "a split that is scored has no labelled row. Label some rows of train or test, and of oos."
+            )
+        return dataset
     except _Fault as fault:
         raise InputError(f"The dataset {name} cannot be used: {fault}") from None
 
@@ -108,7 +115,9 @@ def _factors(given: Any, count: int, names: tuple[str, ...], continuous: tuple[s
         )
     if factors.dtype.kind not in "biuf":
         raise _Fault(f"its factors must be numbers, not {factors.dtype}. Number the classes from 0.")
-    for name, column in zip(names, factors.T, strict=True):
+    is_unlabelled = np.isnan(factors).all(axis=1) & bool(names)
+    for name, given_column in zip(names, factors.T, strict=True):
+        column = np.where(is_unlabelled, 0, given_column)
         if not np.isfinite(column).all():
             row = np.isfinite(column).argmin()
             raise _Fault(f"its factor {name} is {column[row]} in row {row}. Mend or remove such rows.")
@@ -117,7 +126,7 @@ def _factors(given: Any, count: int, names: tuple[str, ...], continuous: tuple[s
                 f"its factor {name} has values that are not class indices. Number its classes from 0, "
                 "or list it in continuous_factors."
             )
-    return factors.astype(np.float64 if continuous else np.int64, copy=False)
+    return factors.astype(np.float64 if continuous or is_unlabelled.any() else np.int64, copy=False)
 
 
 def _blocks(given: Any, width: int) -> tuple[tuple[int, ...], ...] | None:

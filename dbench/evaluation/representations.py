@@ -12,6 +12,7 @@ from dbench.models.contract import Model
 from dbench.training.batches import read_images
 
 BATCH_SIZE = 256
+_BATCH_BYTES = BATCH_SIZE * 128 * 128 * 3
 
 
 class NonFiniteOutput(InputError):
@@ -19,9 +20,19 @@ class NonFiniteOutput(InputError):
 
 
 def scored_rows(dataset: Dataset, limit: int, split: str = "test") -> np.ndarray:
-    """At most `limit` rows of `split`, else of the training set. They are the same for every run."""
-    rows = dataset.splits.get(split, dataset.training_rows)
+    """At most `limit` labelled rows of `split`, else of the training set. They are the same for every run."""
+    rows = (
+        dataset.scorable_rows
+        if split == "test"
+        else dataset.labelled(dataset.splits.get(split, dataset.training_rows))
+    )
     return np.sort(np.random.default_rng(0).permutation(rows)[:limit])
+
+
+def batch_size_for(dataset: Dataset) -> int:
+    """Fewer of larger images. Grey ones count as colour, since the networks' layers are as large for them."""
+    height, width, channels = dataset.image_shape
+    return max(1, min(BATCH_SIZE, _BATCH_BYTES // (height * width * max(channels, 3))))
 
 
 def in_batches(rows: np.ndarray, size: int = BATCH_SIZE) -> Iterator[np.ndarray]:
@@ -46,7 +57,7 @@ def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Represe
     """Encode `rows` on the model's device, and reconstruct them if the model can."""
     device = next(model.eval().parameters()).device
     parts: dict[str, list[torch.Tensor]] = {"codes": [], "raw_codes": [], "squared_errors": []}
-    for batch in in_batches(rows):
+    for batch in in_batches(rows, batch_size_for(dataset)):
         images = read_images(dataset, batch, device)
         codes = model.encode(images)
         parts["codes"].append(codes)

@@ -1,6 +1,7 @@
-"""The arrays in npy, npz and HDF5 files. Shapes are known before anything is read, and nothing is unpickled."""
+"""The arrays in npy, npz, HDF5 and MATLAB files. Shapes are known before any is read, and nothing is unpickled."""
 
 import math
+import re
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,18 +16,33 @@ from dbench.errors import InputError, suggest
 from dbench.inputs.text import unreadable
 
 MAX_ARRAY_BYTES = 2**30  # for an array that is read whole
+MAX_TABLE_VALUES = 100_000_000
 MAX_ARRAYS = 10_000
+TEXT = np.dtype("U16")  # The length of text is unknown until it is read; this stands in for the size limit.
+TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _SLAB_BYTES = 2**24
 _LARGEST_SLAB_BYTES = 2**29
 _HDF5_MARK = b"\x89HDF\r\n\x1a\n"
 _PICKLE_REMEDY = "dbench never unpickles data, as that can run code. Save plain arrays with numpy.savez."
+_UNREAD_FORMATS = {
+    rb"PAR1.*\0": "a Parquet file. Save it as .csv, for example with pandas.read_parquet(...).to_csv(...)",
+    rb"ARROW1\0|FEA1\0|\xff{4}...\0": "an Arrow or Feather file. Save it as .csv or .npz",
+    rb'.{4}\0{4}\{\s*"': "a safetensors file. Save its arrays with numpy.savez",
+    rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "a single picture. For a dataset, give its folder",
+    rb".{128}DICM.*\0": "a DICOM file. Save the images as TIFF or .npy",
+    rb".{344}n[+i]1\0": "a NIfTI file. Save the images as TIFF or .npy",
+    rb"SIMPLE  = ": "a FITS file. Save the data as .npy",
+    rb"CDF[\1\2\5]": "a classic NetCDF file. Save the data as .npz or HDF5",
+    rb"SQLite format 3\0": "an SQLite database. Save the table as .csv",
+    rb"BZh[1-9]1AY&SY|\xfd7zXZ\0|7z\xbc\xaf|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": "an archive. Unpack it first",
+}
 
 
 @dataclass(frozen=True)
 class FileArray:
     path: Path
-    kind: str  # "npy", "npz" or "hdf5"
+    kind: str  # "npy", "npz", "hdf5" or "mat"
     member: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -38,33 +54,29 @@ class FileArray:
 
     def check_size(self) -> None:
         if math.prod(self.shape) * self.dtype.itemsize > MAX_ARRAY_BYTES:
-            remedy = (
-                "Save it in C order (numpy.ascontiguousarray)" if self.is_column_major else "Use fewer rows"
-            )
+            remedy = "Save it with save -v7.3" if self.kind == "mat" else "Use fewer rows"
+            if self.is_column_major:
+                remedy = "Save it in C order (numpy.ascontiguousarray)"
             raise InputError(
                 f"{self.source} has shape {self.shape}, beyond the limit of {MAX_ARRAY_BYTES:,} bytes. {remedy}."
             )
 
     def read(self) -> NDArray[Any]:
-        self.check_size()
-        self.refuse_pickled()
-        with _blaming(self.path):
-            if self.kind == "hdf5":
-                with open_hdf5(self.path) as file:
-                    stored = file[self.member]
-                    if self.dtype.kind in "SU" and stored.dtype.hasobject:
-                        return np.array(stored.asstr(errors="replace")[()], dtype=str)
-                    return np.asarray(stored[()])
-            with self._stream() as stream:
-                return np.lib.format.read_array(stream, allow_pickle=False)
+        """The whole of a table, such as codes or factors."""
+        if math.prod(self.shape) > MAX_TABLE_VALUES:
+            raise InputError(
+                f"{self.source} has shape {self.shape}, beyond the limit of {MAX_TABLE_VALUES:,} values. "
+                "Use fewer rows."
+            )
+        return self._read_whole()
 
     def slabs(self) -> Iterator[NDArray[Any]]:
         """Successive runs of rows."""
         if self.is_column_major:
-            yield self.read()
+            yield self._read_whole()
             return
         count, row_bytes = self.shape[0], math.prod(self.shape[1:]) * self.dtype.itemsize
-        with _blaming(self.path):
+        with blaming(self.path):
             if self.kind == "hdf5":
                 with open_hdf5(self.path) as file:
                     stored = file[self.member]
@@ -83,6 +95,22 @@ class FileArray:
     def refuse_pickled(self) -> None:
         if self.dtype.hasobject:
             raise InputError(f"{self.source} holds pickled Python objects. {_PICKLE_REMEDY}")
+
+    def _read_whole(self) -> NDArray[Any]:
+        self.check_size()
+        self.refuse_pickled()
+        with blaming(self.path):
+            return self._load()
+
+    def _load(self) -> NDArray[Any]:
+        if self.kind == "hdf5":
+            with open_hdf5(self.path) as file:
+                stored = file[self.member]
+                if self.dtype.kind in "SU" and stored.dtype.hasobject:
+                    return np.array(stored.asstr(errors="replace")[()], dtype=str)
+                return np.asarray(stored[()])
+        with self._stream() as stream:
+            return np.lib.format.read_array(stream, allow_pickle=False)
 
     @contextmanager
     def _stream(self) -> Iterator[IO[bytes]]:
@@ -107,7 +135,7 @@ def open_hdf5(path: Path) -> Any:
 
 
 def file_kind(path: Path) -> str:
-    """One of "npy", "npz", "hdf5", "xlsx" and "text", judged by content, since extensions mislead."""
+    """One of "npy", "npz", "hdf5", "mat", "tiff", "xlsx" and "text", judged by content, since extensions mislead."""
     try:
         if path.is_fifo() or path.is_char_device():
             return "text"  # It can be read only once.
@@ -119,9 +147,16 @@ def file_kind(path: Path) -> str:
         return "npy"
     if _HDF5_MARK in (start[:8], start[512:]):
         return "hdf5"
+    if start.startswith(b"MATLAB") and start[126:128] in (b"IM", b"MI"):
+        return "mat"
+    if start.startswith(TIFF_MARKS):
+        return "tiff"
+    for mark, what in _UNREAD_FORMATS.items():
+        if re.match(mark, start, re.DOTALL):
+            raise InputError(f"{path} is {what}.")
     names = []
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        with _blaming(path), zipfile.ZipFile(path) as archive:
+        with blaming(path), zipfile.ZipFile(path) as archive:
             names = archive.namelist()
         if "xl/workbook.xml" in names:
             return "xlsx"
@@ -139,7 +174,7 @@ def file_kind(path: Path) -> str:
 def list_arrays(path: Path) -> dict[str, FileArray]:
     """The arrays by name. The one array of an npy file has the empty name."""
     kind = file_kind(path)
-    with _blaming(path):
+    with blaming(path):
         if kind == "npy":
             with path.open("rb") as file:
                 return {"": _describe(path, kind, "", file, path.stat().st_size)}
@@ -147,7 +182,11 @@ def list_arrays(path: Path) -> dict[str, FileArray]:
             return _npz_arrays(path)
         if kind == "hdf5":
             return _hdf5_arrays(path)
-    raise InputError(f"{path} is not an npz, npy or HDF5 file. Check the path.")
+        if kind == "mat":
+            from dbench.inputs.matlab import version_5_arrays
+
+            return version_5_arrays(path)
+    raise InputError(f"{path} is not an npz, npy, HDF5 or MATLAB file. Check the path.")
 
 
 def find_array(arrays: Mapping[str, FileArray], key: str | None, usual: Sequence[str]) -> FileArray | None:
@@ -181,7 +220,11 @@ def _npz_arrays(path: Path) -> dict[str, FileArray]:
 def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
     import h5py
 
+    from dbench.inputs.matlab import version_7_array
+
     arrays = {}
+    with path.open("rb") as stream:
+        is_matlab = stream.read(6) == b"MATLAB"
 
     def visit(name: str, item: Any) -> None:
         if isinstance(item, h5py.Dataset) and item.shape is not None:
@@ -189,11 +232,11 @@ def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
                 raise InputError(
                     f"{path} keeps {name!r} in other files. Save a copy that holds its own data."
                 )
-            # The length of such text is unknown until it is read; this one stands in for the size limit.
-            is_text = item.dtype.hasobject and h5py.check_string_dtype(item.dtype)
-            arrays[name] = FileArray(
-                path, "hdf5", name, item.shape, np.dtype("U16") if is_text else item.dtype
-            )
+            if not is_matlab and "MATLAB_class" not in item.attrs:
+                is_text = item.dtype.hasobject and h5py.check_string_dtype(item.dtype)
+                arrays[name] = FileArray(path, "hdf5", name, item.shape, TEXT if is_text else item.dtype)
+            elif not name.startswith("#"):  # where MATLAB keeps the contents of cells and objects
+                arrays[name] = version_7_array(path, name, item)
             _check_count(path, len(arrays))
 
     with open_hdf5(path) as file:
@@ -227,10 +270,10 @@ def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) 
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # zipfile, zlib, NumPy and h5py each have their own errors for a damaged file.
         cause = str(error).partition("\n")[0].rstrip(".")

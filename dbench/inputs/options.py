@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal, Self
@@ -52,7 +53,9 @@ class ImageOptions(_FromArguments):
     only_listed: bool = False
     cyclic: tuple[str, ...] = ()
     channels: Literal["first", "last"] | None = None
-    pixel_range: tuple[float, float] | None = None
+    # Black and white: one pair, a pair for each channel, or from percentiles.
+    pixel_range: Sequence[float] | Sequence[Sequence[float]] | Literal["auto"] | None = None
+    image_shape: tuple[int, int] | None = None  # height, width, where the file does not show them
     resize: tuple[int, int] | None = None  # height, width
 
 

@@ -1,9 +1,11 @@
 """Images in any layout and pixel type, as uint8 slabs of N x H x W x C."""
 
+import itertools
 import logging
 import math
 from collections.abc import Iterator
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,9 @@ MAX_DATASET_BYTES = 2**40
 
 _log = logging.getLogger(__name__)
 _STEP_VALUES = 2**21
+_SAMPLE_PIXELS, _SAMPLE_VALUES = 2**17, 2**23
+_PERCENTILES = (0.1, 99.9)
+_FEW_LEVELS = 64
 _SIXTEEN_BITS = (0.0, 65535.0)
 
 
@@ -30,6 +35,49 @@ class RawImages(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
 
     def slabs(self) -> Iterator[NDArray[Any]]: ...
+
+
+@dataclass(frozen=True)
+class FoldedRows:
+    """Images that were saved as one flat row each."""
+
+    rows: RawImages
+    size: tuple[int, int]
+    channels: str | None
+    is_matlab: bool  # whose reshape runs down the columns first
+
+    def __post_init__(self) -> None:
+        if not self.rows.shape[1] or self.rows.shape[1] % math.prod(self.size):
+            raise InputError(
+                f"{self.source} has rows of {self.rows.shape[1]:,} values, which cannot be images of "
+                f"{self.size[0]} x {self.size[1]}. Check --image-shape."
+            )
+        if self.shape[3] > 1 and not (self.channels or self.is_matlab):
+            raise InputError(
+                f"{self.source} has {self.shape[3]} channels in each row. Give --channels first if they follow "
+                "each other whole, or --channels last if they alternate pixel by pixel."
+            )
+
+    @property
+    def source(self) -> str:
+        return self.rows.source
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.rows.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape[0], *self.size, self.rows.shape[1] // math.prod(self.size)
+
+    def slabs(self) -> Iterator[NDArray[Any]]:
+        _, height, width, depth = self.shape
+        order: Literal["C", "F"] = "F" if self.is_matlab else "C"
+        for slab in self.rows.slabs():
+            if self.channels == "first":
+                yield np.moveaxis(slab.reshape(len(slab), depth, height, width, order=order), 1, 3)
+            else:
+                yield slab.reshape(len(slab), height, width, depth, order=order)
 
 
 class ConvertedImages:
@@ -47,37 +95,93 @@ class ConvertedImages:
                 f"{raw.source} has shape {raw.shape}. Save images as N x height x width, with an optional axis "
                 "of channels before the height or after the width, and other data as N x D."
             )
-        if options.pixel_range and not -math.inf < options.pixel_range[0] < options.pixel_range[1] < math.inf:
-            raise InputError("--pixel-range needs the value of black and then the higher value of white.")
-        self._raw, self._options = raw, options
-        self._channels_first = len(raw.shape) == 4 and _has_channels_first(raw, options.channels)
+        self._raw, self._given_range = raw, options.pixel_range
+        self._channels_first = len(raw.shape) == 4 and has_channels_first(
+            raw.source, raw.shape, options.channels
+        )
         count, *image = raw.shape if len(raw.shape) == 4 else (*raw.shape, 1)
         height, width, channels = (*image[1:], image[0]) if self._channels_first else image
         self.shape = (count, *(options.resize or (height, width)), channels)
         check_size(raw.source, raw.shape)
         check_size(raw.source, self.shape)
+        # A step that shares no divisor with the image's sides reaches every place in it.
+        least = max(1, count * height * width // max(1, min(_SAMPLE_PIXELS, _SAMPLE_VALUES // channels)))
+        self._sample_step = next(n for n in itertools.count(least) if math.gcd(n, height * width) == 1)
+        # The ImageOptions that prepare other images alike. The pixel range joins them in `slabs`.
+        self.preparation: dict[str, Any] = {
+            "resize": options.resize,
+            "channels": ("first" if self._channels_first else "last") if len(raw.shape) == 4 else None,
+            "image_shape": options.image_shape,
+        }
 
     def slabs(self) -> Iterator[NDArray[np.uint8]]:
-        black, white = self._options.pixel_range or _pixel_range(self._raw)
+        ranges = self._ranges()
+        self.preparation["pixel_range"] = ranges.tolist()
+        clipped, samples = 0, []
+        for part, sample in self._parts():
+            if self._given_range:
+                clipped += int(np.count_nonzero((part < ranges[:, 0]) | (part > ranges[:, 1])))
+            samples.append(sample)
+            yield self._resized(_to_bytes(part, ranges))
+        if clipped:
+            _log.warning(f"{self._raw.source}: {clipped:,} values outside --pixel-range were clipped.")
+        self._announce_few_levels(np.concatenate(samples), ranges)
+
+    def _parts(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Runs of N x H x W x C, each with its share of an evenly spread sample of the pixels."""
         # In small steps, as a float copy of a slab is up to eight times its size.
         step = max(1, _STEP_VALUES // max(math.prod(self.shape[1:]), math.prod(self._raw.shape[1:])))
-        done, clipped = 0, 0
+        done = pixels_done = 0
         for slab in self._raw.slabs():
             for start in range(0, len(slab), step):
                 part = slab[start : start + step]
                 _require_finite(self._raw.source, part, done)
-                if self._options.pixel_range:
-                    clipped += int(np.count_nonzero((part < black) | (part > white)))
-                done += len(part)
-                yield self._arranged(_to_bytes(part, black, white))
-        if clipped:
-            _log.warning(f"{self._raw.source}: {clipped:,} values outside --pixel-range were clipped.")
+                if part.ndim == 3:
+                    part = part[..., None]
+                elif self._channels_first:
+                    part = part.transpose(0, 2, 3, 1)
+                pixels = part.reshape(-1, self.shape[3])
+                yield part, pixels[-pixels_done % self._sample_step :: self._sample_step].copy()
+                done, pixels_done = done + len(part), pixels_done + len(pixels)
 
-    def _arranged(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        if images.ndim == 3:
-            images = images[..., None]
-        elif self._channels_first:
-            images = images.transpose(0, 2, 3, 1)
+    def _ranges(self) -> NDArray[np.float64]:
+        """C x 2: the values of black and white in each channel."""
+        if self._given_range == "auto":
+            ranges = _robust_ranges(np.concatenate([sample for _, sample in self._parts()]))
+            shown = ", ".join(f"{black:g} to {white:g}" for black, white in ranges[:8])
+            _log.warning(
+                f"{self._raw.source}: black to white is, by channel, {shown}{', ...' * (len(ranges) > 8)}."
+            )
+            return ranges
+        ranges = np.array(self._given_range or _pixel_range(self._raw), dtype=np.float64, ndmin=2)
+        if len(ranges) not in (1, self.shape[3]):
+            raise InputError(
+                f"{self._raw.source} has {self.shape[3]} channels, not {len(ranges)}. Give images of the same kind."
+            )
+        if not np.isfinite(ranges).all() or (ranges[:, 0] >= ranges[:, 1]).any():
+            raise InputError("--pixel-range needs the value of black and then the higher value of white.")
+        return np.broadcast_to(ranges, (self.shape[3], 2))
+
+    def _announce_few_levels(self, sample: NDArray[Any], ranges: NDArray[np.float64]) -> None:
+        if sample.dtype == np.uint8 and (ranges == (0, 255)).all():
+            return
+        sample = sample.clip(
+            *np.percentile(sample.astype(np.float64), _PERCENTILES, axis=0, method="nearest")
+        )
+        for channel, (before, after) in enumerate(zip(sample.T, _to_bytes(sample, ranges).T, strict=True)):
+            is_cut = (
+                len(np.unique(after)) < len(np.unique(before)) or (ranges[channel] == _SIXTEEN_BITS).all()
+            )
+            if is_cut and np.ptp(before) and np.ptp(after) < _FEW_LEVELS - 1:
+                where = f" in channel {channel + 1}" * (len(ranges) > 1)
+                _log.warning(
+                    f"{self._raw.source}: only {len(np.unique(after))} of 256 grey levels remain{where}, as its "
+                    f"values run from {before.min():g} to {before.max():g}, and black to white from "
+                    f"{ranges[channel, 0]:g} to {ranges[channel, 1]:g}. Run dbench data import with --pixel-range auto."
+                )
+                return
+
+    def _resized(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
         if images.shape[1:] == self.shape[1:]:
             return images
         resized = np.empty((len(images), *self.shape[1:]), dtype=np.uint8)
@@ -100,10 +204,10 @@ def check_size(source: str, shape: tuple[int, ...]) -> None:
             )
 
 
-def _has_channels_first(raw: RawImages, choice: str | None) -> bool:
+def has_channels_first(source: str, shape: tuple[int, ...], choice: str | None) -> bool:
     if choice:
         return choice == "first"
-    _, first, middle, last = raw.shape
+    _, first, middle, last = shape
     if (first <= 4) != (last <= 4):
         return first <= 4
     if (first == middle) != (middle == last):  # a square image
@@ -111,7 +215,7 @@ def _has_channels_first(raw: RawImages, choice: str | None) -> bool:
     if 4 * min(first, last) <= max(first, last) and min(first, last) < middle:
         return first < last
     raise InputError(
-        f"{raw.source} has shape {raw.shape}, where the channels may come before the height or after the width. "
+        f"{source} has shape {shape}, where the channels may come before the height or after the width. "
         "Run dbench data import with --channels first or --channels last."
     )
 
@@ -137,18 +241,22 @@ def _pixel_range(raw: RawImages) -> tuple[float, float]:
             )
         return 0, 255
     if raw.dtype.kind == "u" and raw.dtype.itemsize == 2:
-        if high < 2**14:
-            _log.warning(
-                f"{raw.source}: 65535 is taken as white, but no value passes {high:g}; see --pixel-range."
-            )
         return _SIXTEEN_BITS
     if -1 - slack <= low <= -0.5 and high <= 1 + slack:
         _log.warning(f"{raw.source}: -1 is taken as black and 1 as white; see --pixel-range.")
         return -1, 1
     raise InputError(
         f"{raw.source} has pixel values from {low:g} to {high:g}, which is no usual range. Run dbench data "
-        f"import with the values of black and white, as in --pixel-range {low:g} {high:g}."
+        f"import with the values of black and white, as in --pixel-range {low:g} {high:g}, or auto."
     )
+
+
+def _robust_ranges(sample: NDArray[Any]) -> NDArray[np.float64]:
+    """Percentiles of each channel, so that a few hot pixels cannot darken the rest."""
+    lowest, low, high, highest = np.percentile(sample.astype(np.float64), (0, *_PERCENTILES, 100), axis=0)
+    # A few spots on an even background are the signal.
+    low, high = np.where(low < high, (low, high), (lowest, highest))
+    return np.column_stack([low, np.where(low < high, high, low + np.maximum(1, np.abs(low)))])
 
 
 def _require_finite(source: str, slab: NDArray[Any], first_row: int) -> None:
@@ -157,11 +265,12 @@ def _require_finite(source: str, slab: NDArray[Any], first_row: int) -> None:
         raise InputError(f"{source}: the image at index {row} has NaN or infinite pixels. Mend or remove it.")
 
 
-def _to_bytes(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8 and (black, white) == (0, 255):
+def _to_bytes(values: NDArray[Any], ranges: NDArray[np.float64]) -> NDArray[np.uint8]:
+    if values.dtype == np.uint8 and (ranges == (0, 255)).all():
         return values
     scaled = values.astype(np.float64)
-    if (black, white) == _SIXTEEN_BITS:
+    black, white = ranges[0] if (ranges == ranges[0]).all() else ranges.T  # Single numbers are faster.
+    if (ranges == _SIXTEEN_BITS).all():
         scaled //= 256  # The high byte undoes both usual ways up from 8 bits: times 256 and times 257.
     else:
         scaled = np.rint((scaled - black) * (255 / (white - black)))

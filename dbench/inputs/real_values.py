@@ -60,6 +60,7 @@ class RealValues:
         check_size(raw.source, raw.shape)
         self._raw = raw
         self._titles = titles or [f"column {number}" for number in range(1, raw.shape[1] + 1)]
+        self.preparation: dict[str, Any] = {}
         self.shape = (raw.shape[0], 1, raw.shape[1], 1)
 
     def slabs(self) -> Iterator[NDArray[np.float32]]:

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -70,3 +72,32 @@ def test_a_truncated_import_is_refused(tmp_path):
     (tmp_path / "data" / "imported" / "cut.h5").write_bytes(VERSION_1.read_bytes()[:-20])
     with pytest.raises(InputError, match=r"damaged.*--replace"):
         load_dataset("cut")
+
+
+def test_zeroed_pixels_are_detected(tmp_path):
+    np.save(tmp_path / "a.npy", np.full((60, 64, 64), 9, np.uint8))
+    import_dataset(tmp_path / "a.npy")
+    load_dataset(tmp_path / "a.npy")
+    for path in (tmp_path / "data").glob("*/*.h5"):
+        path.write_bytes(path.read_bytes().replace(b"\x09" * 150_000, bytes(150_000)))
+    with pytest.raises(InputError, match=r"damaged.*fingerprint.*--replace"):
+        load_dataset("a")
+    assert (load_dataset(tmp_path / "a.npy").pixels == 9).all()
+
+
+FULL_DISK = """
+import resource, sys
+from dbench.cli.main import main
+for room in (100, 5_000, 100_000, 240_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    assert main(["data", "export", "mine", "out/a.h5"]) == main(["data", "import", "a.npy"]) == 2
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files as Unix does")
+def test_a_disk_that_fills(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).integers(256, size=(60, 64, 64), dtype=np.uint8))
+    import_dataset(tmp_path / "a.npy", "mine")
+    done = subprocess.run([sys.executable, "-c", FULL_DISK], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count("Cannot write") == 8, done.stderr
+    assert [path.name for path in tmp_path.rglob("*.h5")] == ["mine.h5"]

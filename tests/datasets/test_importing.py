@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dbench.datasets.catalogue import dataset_status, load_dataset
+from dbench.datasets.catalogue import dataset_status, load_dataset, portable_source
 from dbench.datasets.user.importing import describe_import, import_dataset, imported_names, open_user_dataset
 from dbench.errors import InputError
 from dbench.inputs.options import ImageOptions, TableOptions
@@ -185,6 +185,15 @@ def test_imports_are_found_by_name_and_never_overwritten():
     assert imported_names() == ["my-set"] and len(load_dataset("MY_SET")) == 12
     assert describe_import("my-set").keys() == dataset_status("xy").keys()
     assert len(import_dataset(Path("mine.npy"), "my-set", replace=True)) == 5
+
+
+def test_a_source_means_the_same_dataset_in_another_folder(monkeypatch):
+    Path("mine").mkdir()
+    np.save("other.npy", IMAGES[:5])
+    expected = [imported().fingerprint, load_dataset("other.npy").fingerprint]
+    sources = [portable_source("mine"), portable_source("other.npy")]
+    monkeypatch.chdir("mine")
+    assert [load_dataset(source).fingerprint for source in sources] == expected
 
 
 def test_large_files_are_read_in_slabs(monkeypatch):

@@ -65,7 +65,6 @@ def test_numbers_are_not_guessed_to_be_file_names():
     [
         (range(13), "line 14: there is no image '12.png'"),
         ([*range(12), 3], "line 14: '03.png' is listed a second time"),
-        (range(10), "no row for 2 of the images, such as all/10.png"),
     ],
 )
 def test_no_row_or_image_is_dropped_silently(numbers, message):
@@ -134,3 +133,102 @@ def test_damaged_image_is_named():
     picture(7).write_bytes(picture(7).read_bytes()[:90])
     with pytest.raises(InputError, match=r"07\.png cannot be used"):
         imported()
+
+
+def arrange(place_of):
+    """Move picture n into the subfolder `place_of(n)`."""
+    for number in range(12):
+        (FOLDER / place_of(number)).mkdir(parents=True, exist_ok=True)
+        picture(number).rename(FOLDER / place_of(number) / picture(number).name)
+
+
+def by_picture(dataset):
+    """Each picture's split and factors, found by its pixels."""
+    rows = [(dataset.images(range(12)) == image).all(axis=(1, 2, 3)).argmax() for image in IMAGES]
+    splits = {row: name for name, own in dataset.splits.items() for row in own}
+    return [splits.get(row) for row in rows], dataset.factors[rows]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{split}/{kind}",
+        "{kind}/{split}",
+        "data/{split}/images/{kind}",
+        "seg_{split}/seg_{split}/{kind}",
+        "{split}2017/{kind}",
+    ],
+)
+def test_class_and_split_folders(layout):
+    arrange(lambda n: layout.format(split="train" if n < 8 else "val", kind=["ants", "bees"][n % 2]))
+    dataset = load_dataset("photos")
+    splits, factors = by_picture(dataset)
+    assert splits == ["train"] * 8 + ["validation"] * 4
+    assert factors.tolist() == [[n % 2] for n in range(12)]
+    assert dataset.class_labels == {"class": {"0": "ants", "1": "bees"}}
+    unlabelled = imported(no_factors=True)
+    assert unlabelled.factor_names == () and len(unlabelled.training_rows) == 8
+
+
+def test_a_class_called_train_is_no_split():
+    arrange(lambda n: ["bus", "car", "train"][n % 3])
+    assert by_picture(imported())[0] == [None] * 12 and imported().factors.max() == 2
+
+
+def test_each_level_of_folders_is_a_factor_and_numbers_keep_their_order():
+    arrange(lambda n: f"{['ants', 'bees'][n % 2]}/{[8, 9, 10][n // 4]}")
+    assert by_picture(imported())[1].tolist() == [[n % 2, n // 4] for n in range(12)]
+
+
+def test_images_beside_the_splits_are_refused():
+    arrange(lambda n: ["train", "test", "extra"][n % 3])
+    with pytest.raises(InputError, match="those in extra belong to none"):
+        imported()
+
+
+def test_a_test_folder_without_classes_is_unlabelled():
+    arrange(lambda n: "test" if n >= 8 else f"train/{['ants', 'bees'][n % 2]}")
+    dataset = imported()
+    np.testing.assert_array_equal(by_picture(dataset)[1][:, 0], [0, 1] * 4 + [np.nan] * 4)
+    assert "rest on the 8 labelled training samples" in dataset.labelling_notice
+
+
+def test_a_table_outranks_class_folders_but_split_folders_count(caplog):
+    arrange(lambda n: f"{'train' if n < 8 else 'test'}/{'ab'[n % 2]}")
+    write_table()
+    dataset = imported()
+    assert dataset.factor_names == ("shape", "size") and len(dataset.splits["test"]) == 4
+    assert "not from the names of the subfolders" in caplog.text
+
+
+def test_a_table_in_each_split_folder(caplog):
+    for split, numbers, line in [("train", range(8), "{0},{1},{2}"), ("test", range(8, 12), "{2};{0};{1}")]:
+        (FOLDER / split).mkdir()
+        rows = [("file_name", "shape", "size")]
+        for place, number in enumerate(numbers):  # The same names in both, and no ball among the tests.
+            picture(number).rename(FOLDER / split / f"{place}.png")
+            rows.insert(1, (f"{place}.png", "ball" if number < 3 else "cube", number % 4))
+        (FOLDER / split / "metadata.csv").write_text("\n".join(line.format(*row) for row in rows))
+    for name in ("train/boxes.csv", "metadata.jsonl", "test/scan.dcm"):
+        (FOLDER / name).write_text("other")
+    splits, factors = by_picture(load_dataset("photos"))
+    assert splits == ["train"] * 8 + ["test"] * 4
+    assert factors.tolist() == [[n % 4, n >= 3] for n in range(12)]
+    assert "passed over metadata.jsonl, train/boxes.csv." in caplog.text
+    assert "left out 1 of its files, such as test/scan.dcm" in caplog.text
+
+
+def test_a_table_in_a_folder_of_its_own():
+    write_table()
+    (FOLDER / "annotations").mkdir()
+    (FOLDER / "table.csv").rename(FOLDER / "annotations" / "labels.csv")
+    assert imported().factors.tolist() == [[1 - n % 2, n // 4] for n in range(12)]
+
+
+def test_an_import_remembers_its_files_and_how_they_were_prepared():
+    first = imported(resize=(4, 5), pixel_range="auto")
+    assert first.row_names == tuple(f"all/{n:02}.png" for n in range(12))
+    for number in range(3, 12):
+        picture(number).unlink()
+    picture(0).rename(FOLDER / "all" / "0.png")
+    np.testing.assert_array_equal(imported(**first.preparation).pixels, first.images(range(3)))

@@ -122,3 +122,9 @@ def test_slabs_join_up(tmp_path, monkeypatch):
     slabs = list(arrays.list_arrays(tmp_path / "a.npz")["a"].slabs())
     assert [len(slab) for slab in slabs] == [3, 1]
     np.testing.assert_array_equal(np.concatenate(slabs), VALUES)
+
+
+def test_too_many_values_are_refused_from_the_header(tmp_path):
+    np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float32, (480_000, 512))  # a sparse file
+    with pytest.raises(InputError, match="limit of 100,000,000 values"):
+        codes_in(tmp_path / "a.npy")

@@ -1,7 +1,9 @@
 """From a user's table to the factors, kinds and splits of a Dataset."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,21 +15,30 @@ from dbench.inputs.columns import as_factors
 from dbench.inputs.options import TableOptions
 from dbench.inputs.table import Table, fold
 
-_MAX_LEVELS = 256
-_MAX_CLASS_INDEX = 2**20
-_SPLIT_SPELLINGS = {name: name for name in SPLIT_NAMES} | {
+_log = logging.getLogger(__name__)
+
+NO_ROW = -1
+SPLIT_SPELLINGS = {name: name for name in SPLIT_NAMES} | {
     "training": "train",
     "val": "validation",
     "valid": "validation",
     "testing": "test",
 }
 
+_MAX_LEVELS = 256
+_MAX_CLASS_INDEX = 2**20
+_GAP = re.compile(r"|[-–—?.]|nan|#?n/?a|<na>|null", re.IGNORECASE)
+
 
 def describe_factors(table: Table, rows: NDArray[np.intp], options: TableOptions) -> dict[str, Any]:
-    """Fields of a `UserDataset` whose image i is described by row `rows[i]` of the table."""
-    table, splits = _take_splits(table, rows, options)
-    factors = as_factors(table, options)
-    values = factors.values[rows].astype(np.float64)
+    """Fields of a `UserDataset` whose sample i is described by row `rows[i]` of the table, or by `NO_ROW`."""
+    is_labelled = (rows != NO_ROW) & _complete_rows(table, rows)[rows]
+    if not is_labelled.any():
+        raise InputError(
+            f"{table.source} has no row with a value in every column. Fill them in, or give --ignore-columns."
+        )
+    factors = as_factors(_rows_of(table, rows[is_labelled]), options)
+    values = factors.values.astype(np.float64)
     continuous, class_labels = [], {}
     for name, column in zip(factors.names, values.T, strict=True):
         if name in factors.categories:
@@ -44,12 +55,13 @@ def describe_factors(table: Table, rows: NDArray[np.intp], options: TableOptions
                 str(index): f"{level:.7g}" for index, level in zip(indices, levels, strict=True)
             }
         column[:] = indices[ranks]
+    every_row = np.full((len(rows), values.shape[1]), np.nan)
+    every_row[is_labelled] = values
     return {
-        "factors": values,
+        "factors": every_row,
         "factor_names": factors.names,
         "continuous_factors": tuple(continuous),
         "class_labels": class_labels,
-        "splits": splits,
     }
 
 
@@ -72,25 +84,53 @@ def _grid_steps(levels: NDArray[np.float64], row_count: int) -> Any:
     return steps.astype(np.int64) if is_even and steps[-1] < 4 * len(levels) else None
 
 
-def _take_splits(
+def _complete_rows(table: Table, used: NDArray[np.intp]) -> NDArray[np.bool_]:
+    complete = np.ones(table.row_count, dtype=bool)
+    for column in table.columns:
+        doubtful = np.intersect1d(np.flatnonzero(np.isnan(column.numbers)), used)
+        cells = column.text() if len(doubtful) else ()
+        # An infinite value or a formula's error is a fault, not a gap.
+        gaps = {cell for cell in {cells[row] for row in doubtful} if _GAP.fullmatch(cell)}
+        if blank := [row for row in doubtful if cells[row] in gaps]:
+            complete[blank] = False
+            _log.warning(
+                f"{table.place(blank[0])}: {column.title} has no value ({len(blank):,} such rows), so these samples "
+                f"count as unlabelled. If the column is no factor, give --ignore-columns {column.option_value}."
+            )
+    return complete
+
+
+def _rows_of(table: Table, rows: NDArray[np.intp]) -> Table:
+    def chosen(items: Sequence[Any] | None) -> list[Any] | None:
+        return None if items is None else [items[row] for row in rows]
+
+    columns = [replace(one, numbers=one.numbers[rows], cells=chosen(one.cells)) for one in table.columns]
+    return replace(table, columns=columns, row_count=len(rows), lines=chosen(table.lines))
+
+
+def take_splits(
     table: Table, rows: NDArray[np.intp], options: TableOptions
-) -> tuple[Table, Mapping[str, NDArray[np.intp]]]:
-    """A column called split says which images are held out, and is no factor."""
+) -> tuple[Table, NDArray[np.str_] | None]:
+    """A column called split is no factor. It gives the name of each sample's split, or "" for one with no row."""
     for column in table.columns:
         if fold(column.name) == "split" and not column.is_among(
             (*options.keep_columns, *options.categorical)
         ):
             for row, cell in enumerate(column.text()):
-                if fold(cell) not in _SPLIT_SPELLINGS:
+                if fold(cell) not in SPLIT_SPELLINGS:
                     raise InputError(
                         f"{table.place(row)}: {cell!r} is not a split. {suggest(cell, SPLIT_NAMES)} "
                         "If the column is a factor, give --keep-columns split."
                     )
-            names = np.array([_SPLIT_SPELLINGS[fold(cell)] for cell in column.text()])[rows]
-            logging.getLogger(__name__).warning(
-                f"{table.source}: {column.title} sets the splits and is no factor."
-            )
-            return table.without([column]), {
-                name: np.flatnonzero(names == name) for name in SPLIT_NAMES if name in names
-            }
-    return table, {}
+            names = np.array([SPLIT_SPELLINGS[fold(cell)] for cell in column.text()])
+            _log.warning(f"{table.source}: {column.title} sets the splits and is no factor.")
+            return table.without([column]), np.where(rows == NO_ROW, "", names[rows])
+    return table, None
+
+
+def splits_of(names: NDArray[np.str_] | None) -> dict[str, NDArray[np.intp]]:
+    """The rows of each split. A sample that is in none is trained on."""
+    if names is None:
+        return {}
+    names = np.where(names == "", "train", names)
+    return {name: np.flatnonzero(names == name) for name in SPLIT_NAMES if name in names}

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 # Raise it when the same source would convert differently, so that cached conversions are redone.
-_CONVERSION_VERSION = 1
+_CONVERSION_VERSION = 2
 
 
 def open_user_dataset(name_or_path: str | Path) -> Dataset | None:
@@ -51,11 +51,11 @@ def import_dataset(
         fingerprint = _convert(
             source, temporary, name, options or ImageOptions(), table_options or TableOptions()
         )
-        if path.exists() and not replace and open_stored(path, name).fingerprint != fingerprint:
+        if path.exists() and not replace and open_stored(path, name, verify=False).fingerprint != fingerprint:
             raise InputError(
                 f"A different dataset is already imported as {name}. Choose another --name, or give --replace."
             )
-    return open_stored(path, name)
+    return open_stored(path, name, verify=False)
 
 
 def imported_names() -> list[str]:
@@ -67,7 +67,7 @@ def describe_import(name: str) -> dict[str, Any]:
     """The same keys as `dataset_status` gives for a registered dataset. Reads no image."""
     name = DATASETS.spell(name)
     path = _import_path(name)
-    dataset = open_stored(path, name)
+    dataset = open_stored(path, name, verify=False)
     factors = ", ".join(dataset.factor_names)
     kind, size = "data", dataset.size_in_words
     if dataset.holds_images:
@@ -127,20 +127,20 @@ def _convert_once(source: Path) -> Dataset:
             return open_stored(path, name)
         with replacing(path) as temporary:
             _convert(source, temporary, name, ImageOptions(), TableOptions())
-    return open_stored(path, name)
+    return open_stored(path, name, verify=False)
 
 
 def _source_digest(source: Path) -> str:
     """Of the bytes, never of dates, so that an edit is noticed and a move is not."""
-    from dbench.datasets.user.sources import source_files
+    from dbench.datasets.user.folders import source_files
 
     try:
         if not source.is_dir():
             if not source.is_file():
                 raise InputError(f"{source} is neither a file nor a folder. Check the path.")
             return file_digest(source)
-        images, tables = source_files(source)
-        content = hashlib.sha256()
+        images, tables, others = source_files(source)
+        content = hashlib.sha256(os.fsencode("\0".join(others)))  # so that a new one is announced
         for name in (*images, *tables):
             content.update(os.fsencode(name) + b"\0" + file_digest(source / name).encode())
         return content.hexdigest()

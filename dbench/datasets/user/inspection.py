@@ -28,7 +28,8 @@ _SHEET_COLUMNS, _SHEET_ROWS, _TILE_SIDE, _TILE_GAP = 12, 8, 96, 2
 
 
 def inspect_dataset(dataset: Dataset) -> dict[str, Any]:
-    factors = [_describe_factor(dataset, column) for column in range(len(dataset.factor_names))]
+    labels = dataset.factors[dataset.labelled(np.arange(len(dataset)))]
+    factors = [_describe_factor(dataset, labels, column) for column in range(len(dataset.factor_names))]
     is_grid = factors and not dataset.continuous_factors
     return {
         "name": dataset.name,
@@ -39,12 +40,13 @@ def inspect_dataset(dataset: Dataset) -> dict[str, Any]:
         **_inspect_pixels(dataset),
         **({} if dataset.holds_images else {"column_sd_range": _column_sd_range(dataset)}),
         "splits": {name: len(rows) for name, rows in dataset.splits.items()},
+        "labelled": len(labels) if factors else 0,
         "factors": factors,
-        "combinations": len(np.unique(dataset.factors, axis=0)) if is_grid else None,
+        "combinations": len(np.unique(labels, axis=0)) if is_grid else None,
         "grid_size": math.prod(factor["values"] for factor in factors) if is_grid else None,
         "constant_factors": [factor["name"] for factor in factors if factor["values"] == 1],
-        "factor_rows_examined": min(len(dataset), _MAX_FACTOR_ROWS),
-        "correlated_factors": _correlated_factors(dataset),
+        "factor_rows_examined": min(len(labels), _MAX_FACTOR_ROWS),
+        "correlated_factors": _correlated_factors(dataset, labels),
     }
 
 
@@ -98,7 +100,7 @@ def _inspect_pixels(dataset: Dataset) -> dict[str, Any]:
         "duplicate_images": len(copies),
         "duplicate_example": [int(originals[0]), int(copies[0])] if len(copies) else None,
         "duplicates_with_other_factors": int(
-            (dataset.factors[copies] != dataset.factors[originals]).any(axis=1).sum()
+            (np.abs(dataset.factors[copies] - dataset.factors[originals]) > 0).any(axis=1).sum()
         ),
         "duplicates_across_splits": int((is_training[copies] != is_training[originals]).sum()),
     }
@@ -110,8 +112,8 @@ def _column_sd_range(dataset: Dataset) -> list[float]:
     return [float(spreads.min()), float(spreads.max())]
 
 
-def _describe_factor(dataset: Dataset, column: int) -> dict[str, Any]:
-    name, levels = dataset.factor_names[column], np.unique(dataset.factors[:, column])
+def _describe_factor(dataset: Dataset, labels: NDArray[Any], column: int) -> dict[str, Any]:
+    name, levels = dataset.factor_names[column], np.unique(labels[:, column])
     return {
         "name": name,
         "kind": "continuous" if name in dataset.continuous_factors else "discrete",
@@ -122,11 +124,11 @@ def _describe_factor(dataset: Dataset, column: int) -> dict[str, Any]:
     }
 
 
-def _correlated_factors(dataset: Dataset) -> list[dict[str, Any]]:
+def _correlated_factors(dataset: Dataset, labels: NDArray[Any]) -> list[dict[str, Any]]:
     """Pairs whose Cramér's V is notable and beyond chance. Unlike Pearson's r, it suits unordered classes."""
     from scipy.special import chdtrc
 
-    factors = dataset.factors[_sample(len(dataset), _MAX_FACTOR_ROWS)]
+    factors = labels[_sample(len(labels), _MAX_FACTOR_ROWS)]
     # Few enough levels for about five rows in each cell of a pair's table.
     most = int(np.clip(math.sqrt(len(factors) / 5), 2, _MAX_LEVELS))
     classes = [_few_classes(column, most) for column in factors.T]
@@ -187,7 +189,7 @@ def _status(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def _contents(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     count = findings["images"]
 
-    def sampled(examined: int) -> str:
+    def sampled(examined: int, count: int = count) -> str:
         return f" (in a random sample of {examined:,})" if examined < count else ""
 
     (low, high), among = findings["pixel_range"], sampled(findings["images_examined"])
@@ -203,6 +205,8 @@ def _contents(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Duplicate rows", _duplicates(findings, "row") + among
     yield "Splits", ", ".join(f"{name} {size:,}" for name, size in findings["splits"].items()) or "none"
     if findings["factors"]:
+        if findings["labelled"] < count:
+            yield "Labelled", f"{findings['labelled']:,} of {count:,}; only these are scored"
         if findings["grid_size"]:
             yield "Grid", f"{findings['combinations']:,} of {findings['grid_size']:,} combinations occur"
         yield "Constant factors", ", ".join(findings["constant_factors"]) or "none"
@@ -212,7 +216,8 @@ def _contents(findings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         ]
         yield (
             "Correlated factors",
-            ("; ".join(pairs) or "none found") + sampled(findings["factor_rows_examined"]),
+            ("; ".join(pairs) or "none found")
+            + sampled(findings["factor_rows_examined"], findings["labelled"]),
         )
     else:
         yield "Factors", "none, so only label-free metrics apply"

@@ -2,24 +2,28 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.factors import describe_factors
+from dbench.datasets.user.factors import NO_ROW, describe_factors, splits_of, take_splits
+from dbench.datasets.user.folders import read_folder
 from dbench.datasets.user.storage import UserDataset, has_own_format, read_description
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
 from dbench.inputs.any_table import FACTORS, read_table, table_in
 from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays, open_hdf5
 from dbench.inputs.columns import as_codes, check_column_options, is_row_counter, split_off_labels
-from dbench.inputs.file_matching import match_files
-from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, list_files
+from dbench.inputs.header import DoubtfulHeader
+from dbench.inputs.matlab import MatlabArray
 from dbench.inputs.options import ImageOptions, TableOptions
-from dbench.inputs.pixels import ConvertedImages, RawImages
+from dbench.inputs.pixels import ConvertedImages, FoldedRows, RawImages
 from dbench.inputs.real_values import (
     ArrayInMemory,
     RealValues,
@@ -28,12 +32,11 @@ from dbench.inputs.real_values import (
     titles_of,
 )
 from dbench.inputs.table import Column, Table, fold, table_of_array
+from dbench.inputs.tiff import Tiff
 
 _log = logging.getLogger(__name__)
 
 _IMAGE_KEYS = ("images", "imgs", "x", "data")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
-_TABLE_STEMS = ("factors", "labels", "metadata", "attributes")
 
 Converted = ConvertedImages | RealValues
 
@@ -49,60 +52,41 @@ def read_source(
         raise InputError(
             "--no-factors, --factor-columns and --factors contradict each other. Give one of them."
         )
-    if path.is_dir():
+    kind = "folder" if path.is_dir() else file_kind(path)
+    if kind in ("folder", "tiff"):
         _refuse_unused(
-            options, "factor_columns", f"{path} is a folder", "Use --ignore-columns for the others"
+            options, "factor_columns", f"{path} is not a table", "Use --factors and --ignore-columns"
         )
-        read = _read_folder
-    else:
-        read = _read_table if file_kind(path) in ("text", "xlsx") else _read_arrays
-    images, fields = read(path, options, table_options)
-    if not fields:
+        _refuse_unused(
+            options, "image_shape", f"{path} holds whole images", "Use --resize to change their size"
+        )
+    readers = {"folder": read_folder, "tiff": _read_tiff, "text": _read_table, "xlsx": _read_table}
+    images, fields = readers.get(kind, _read_arrays)(path, options, table_options)
+    if "factors" not in fields:
         _log.warning(f"{path} is used without factors, so only label-free metrics apply.")
-        fields = {"factors": np.empty((images.shape[0], 0), dtype=np.int64), "factor_names": ()}
+        fields |= {"factors": np.empty((images.shape[0], 0), dtype=np.int64), "factor_names": ()}
+    fields.setdefault("preparation", images.preparation)
     if options.cyclic:
         fields["cyclic_factors"] = options.cyclic
     blank = np.broadcast_to(np.zeros((), images.dtype), images.shape)
-    return validated(UserDataset(blank, **fields), name, check_pixels=False), images
+    dataset = validated(UserDataset(blank, **fields), name, check_pixels=False)
+    if notice := dataset.labelling_notice:
+        _log.warning(notice)
+    return dataset, images
 
 
-def source_files(folder: Path) -> tuple[list[str], list[str]]:
-    """The images in a folder, and the files that may be its table of factors."""
-    files = list_files(folder)
-    tables = [name for name in files if "/" not in name and name.lower().endswith((*_TABLE_SUFFIXES, ".txt"))]
-    named = [name for name in tables if name.lower().rpartition(".")[0] in _TABLE_STEMS]
-    images = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]
-    return images, named or [name for name in tables if name.lower().endswith(_TABLE_SUFFIXES)]
-
-
-def _read_folder(
-    folder: Path, options: ImageOptions, table_options: TableOptions, /
+def _read_tiff(
+    path: Path, options: ImageOptions, table_options: TableOptions
 ) -> tuple[Converted, dict[str, Any]]:
-    files, tables = source_files(folder)
-    if not files:
-        raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
-    fields: dict[str, Any] = {}
-    if options.factors or (tables and not options.no_factors):
-        if not options.factors and len(tables) > 1:
-            raise InputError(
-                f"{folder} holds several tables: {', '.join(tables)}. Run dbench data import with "
-                "--factors TABLE, or with --no-factors."
-            )
-        path = options.factors or folder / tables[0]
-        table = read_table(path, FACTORS, table_options, options.factors_key, len(files))
-        check_column_options([table], table_options)
-        file_column, rows = match_files(table, files, options.file_column)
-        if len(rows) < len(files) and not options.only_listed:
-            unlisted = [file for number, file in enumerate(files) if number not in rows]
-            raise InputError(
-                f"{table.source} has no row for {len(unlisted):,} of the images, such as {unlisted[0]}. Add "
-                "the rows, or run dbench data import with --only-listed to leave those images out."
-            )
-        files = [files[number] for number in sorted(rows)]
-        table, _ = split_off_labels(table.without([file_column]), table_options, labelled=True)
-        fields = describe_factors(table, np.array([rows[number] for number in sorted(rows)]), table_options)
-    raw = ImageFiles(folder, files, will_resize=options.resize is not None)
-    return ConvertedImages(raw, dataclasses.replace(options, channels="last")), fields
+    images = ConvertedImages(
+        Tiff(path, options.channels, True), dataclasses.replace(options, channels="last")
+    )
+    images.preparation["channels"] = options.channels
+    if not options.factors:
+        return images, {}
+    table = read_table(options.factors, FACTORS, table_options, options.factors_key, images.shape[0])
+    check_column_options([table], table_options)
+    return images, _factors_of_rows(str(path), images.shape[0], [], table, table_options)
 
 
 def _read_arrays(
@@ -122,15 +106,21 @@ def _read_arrays(
                     if array is not raw:
                         array.check_size()
                 exported = read_description(file)
+    if isinstance(raw, MatlabArray):
+        raw = _with_samples_first(raw, arrays, options, table_options)
     images: Converted
     if len(raw.shape) == 2:
-        images = _real_values(raw, options)
-    elif exported:
-        images = ConvertedImages(
-            raw, dataclasses.replace(options, channels="last", pixel_range=options.pixel_range or (0, 255))
-        )
+        images = _from_rows(raw, options)
     else:
-        images = ConvertedImages(raw, options)
+        if options.image_shape and options.image_shape not in (raw.shape[1:3], raw.shape[2:4]):
+            _refuse_unused(options, "image_shape", f"{raw.source} has shape {raw.shape}", "Leave it out")
+        if options.resize or options.pixel_range:
+            exported.pop("preparation", None)
+        if exported:
+            options = dataclasses.replace(
+                options, channels="last", pixel_range=options.pixel_range or (0, 255)
+            )
+        images = ConvertedImages(raw, dataclasses.replace(options, image_shape=None))
     count = images.shape[0]
     if options.no_factors:
         return images, {}
@@ -152,6 +142,36 @@ def _read_arrays(
     check_column_options([table], table_options)
     fields = _factors_of_rows(raw.source, count, [], table, table_options)
     return images, fields | {"splits": fields["splits"] or exported.get("splits", {})}
+
+
+def _with_samples_first(
+    raw: MatlabArray, arrays: dict[str, FileArray], options: ImageOptions, table_options: TableOptions
+) -> MatlabArray:
+    """MATLAB users put the samples along the first axis or the last."""
+    if len(raw.shape) < 2:
+        return raw
+    count = None
+    if options.factors:
+        with suppress(DoubtfulHeader):
+            count = read_table(options.factors, FACTORS, table_options, options.factors_key).row_count
+    elif beside := find_array(arrays, options.factors_key, FACTORS.usual_keys):
+        count = beside.shape[0]
+    size = options.image_shape
+
+    def evidence(array: MatlabArray) -> tuple[bool, ...]:
+        rows, *image = array.shape
+        if len(image) == 1:
+            return rows == count, size is not None and image[0] % math.prod(size) == 0
+        is_plain = min(image[:2]) > 4 and (len(image) == 2 or image[2] <= 4)
+        return size == tuple(image[:2]), rows == count, is_plain, image[0] == image[1], rows > max(image)
+
+    best = max(raw, raw.with_samples_last(), key=evidence)
+    if best is not raw or len(raw.shape) > 2:
+        _log.warning(
+            f"{raw.source} is {' x '.join(map(str, raw.shape))} in MATLAB, and is read as {best.shape[0]:,} samples of "
+            f"{' x '.join(map(str, best.shape[1:]))}. If that is wrong, run dbench data import with --image-shape HxW."
+        )
+    return best
 
 
 def _data_array(path: Path, arrays: dict[str, FileArray], key: str | None) -> FileArray:
@@ -222,18 +242,35 @@ def _read_values(
             "--ignore-columns."
         )
     raw = ArrayInMemory(table.source, as_codes(values))
-    converted = _real_values(raw, options, [column.title for column in values.columns])
+    converted = _from_rows(raw, options, [column.title for column in values.columns])
+    names: dict[str, Any] = {"column_names": tuple(column.name for column in values.columns)}
+    if labels:
+        names["row_names"] = tuple(min(labels, key=is_row_counter).text())
     if other:
-        return converted, _factors_of_rows(table.source, table.row_count, labels, other, table_options)
+        return converted, names | _factors_of_rows(
+            table.source, table.row_count, labels, other, table_options
+        )
     if not factors:
-        return converted, {}
+        return converted, names
     table = dataclasses.replace(table, columns=factors)
-    return converted, describe_factors(table, np.arange(table.row_count), table_options)
+    return converted, names | _described(table, np.arange(table.row_count), table_options)
 
 
-def _real_values(raw: RawImages, options: ImageOptions, titles: Sequence[str] = ()) -> RealValues:
+def _from_rows(raw: RawImages, options: ImageOptions, titles: Sequence[str] = ()) -> Converted:
+    if options.image_shape:
+        folded = FoldedRows(raw, options.image_shape, options.channels, isinstance(raw, MatlabArray))
+        images = ConvertedImages(folded, dataclasses.replace(options, channels="last"))
+        images.preparation["channels"] = options.channels
+        return images
     for option in ("resize", "channels", "pixel_range"):
-        _refuse_unused(options, option, f"{raw.source} holds rows of real values, not images", "Leave it out")
+        cause = f"{raw.source} holds rows of real values"
+        _refuse_unused(options, option, cause, "If each row is an image, give --image-shape")
+    for depth in (1, 3):
+        if (side := math.isqrt(raw.shape[1] // depth)) >= 16 and side * side * depth == raw.shape[1]:
+            _log.warning(
+                f"{raw.source} is read as rows of {raw.shape[1]:,} real values. If each is an image, run dbench "
+                f"data import with --image-shape {side}x{side}."
+            )
     return RealValues(raw, titles)
 
 
@@ -246,22 +283,22 @@ def _factors_of_rows(
     source: str, count: int, row_labels: Sequence[Column], table: Table, options: TableOptions
 ) -> dict[str, Any]:
     """The factors in `table` for the rows of `source`: paired by label where both have one, else in order."""
-    if table.row_count != count:
-        raise InputError(
-            f"{source} has {count} rows of data, but {table.source} has {table.row_count} rows of "
-            f"{len(table.columns)} columns. Give one row of factors for each."
-        )
     table, labels = split_off_labels(table, options)
     pairs = [(one, other) for one in row_labels for other in labels]
     for one, other in sorted(pairs, key=lambda pair: any(map(is_row_counter, pair))):
-        if set(one.text()) == set(other.text()) and not any(map(is_row_counter, (one, other))):
+        if set(one.text()) >= set(other.text()) and not any(map(is_row_counter, (one, other))):
             rows = {label: row for row, label in enumerate(other.text())}
-            return describe_factors(table, np.array([rows[label] for label in one.text()]), options)
+            return _described(table, np.array([rows.get(label, NO_ROW) for label in one.text()]), options)
         if list(one.text()) != list(other.text()):
             raise InputError(
                 f"{source} has other labels in {one.title} than {table.source} has in {other.title}. Label the "
                 f"same samples alike, or give --ignore-columns {one.option_value} to pair the rows in order."
             )
+    if table.row_count != count:
+        raise InputError(
+            f"{source} has {count} rows of data, but {table.source} has {table.row_count} rows of "
+            f"{len(table.columns)} columns. Give one row of factors for each, with NaN where they are unknown."
+        )
     for label in [] if pairs else (*row_labels, *labels):
         if np.ptp(label.numbers) == count - 1 and (np.diff(label.numbers) < 0).any():
             raise InputError(
@@ -269,4 +306,9 @@ def _factors_of_rows(
                 "If it says which sample a row describes, sort the table by it; if not, give "
                 f"--ignore-columns {label.option_value}."
             )
-    return describe_factors(table, np.arange(count), options)
+    return _described(table, np.arange(count), options)
+
+
+def _described(table: Table, rows: NDArray[np.intp], options: TableOptions) -> dict[str, Any]:
+    table, split_names = take_splits(table, rows, options)
+    return describe_factors(table, rows, options) | {"splits": splits_of(split_names)}

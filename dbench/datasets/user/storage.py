@@ -1,6 +1,7 @@
 """The HDF5 format of exported and imported datasets. Every later release must open these versions."""
 
 import hashlib
+import io
 import json
 import math
 import mmap
@@ -23,12 +24,22 @@ FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
 
 _SLAB_BYTES = 2**23
+_NOTES = ("class_labels", "row_names", "column_names", "preparation")
 
 
 @dataclass(frozen=True, eq=False)
 class UserDataset(Dataset):
+    """These fields are no part of the fingerprint."""
+
     # For a factor that came as text or was renumbered: what each class index stood for.
     class_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # Each image's path below its folder, or each row's id in a table. Empty if the source had none.
+    row_names: tuple[str, ...] = ()
+    # For a table of real values: the name of each value's column, or "".
+    column_names: tuple[str, ...] = ()
+    # The fields of the ImageOptions that would prepare other images as these were: `resize`, `channels`,
+    # `image_shape`, and as `pixel_range` a pair for each channel. Empty for real values and in older imports.
+    preparation: Mapping[str, Any] = field(default_factory=dict)
 
 
 def export_dataset(dataset: Dataset, path: Path) -> None:
@@ -42,7 +53,9 @@ def export_dataset(dataset: Dataset, path: Path) -> None:
         with replacing(path) as temporary:
             write_dataset(temporary, dataset, image_slabs(dataset), compress=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Make room, or choose another place."
+        ) from error
 
 
 def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Iterator[NDArray[Any]]:
@@ -58,45 +71,89 @@ def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Itera
 
 
 def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], compress: bool) -> str:
-    """Write `dataset` with `slabs` as its images, and return the fingerprint of that content."""
+    """Write `dataset` with `slabs` as its pixels, and return the fingerprint of that content."""
     import h5py
 
     shape = (len(dataset), *map(int, dataset.image_shape))
-    kinds = {
-        "continuous_factors": dataset.continuous_factors,
-        "cyclic_factors": dataset.cyclic_factors,
-        "factor_blocks": dataset.factor_blocks,
-    }
-    # Run ids depend on the fingerprint: never change what goes into it.
-    content = hashlib.sha256(np.asarray(dataset.factors + 0.0, dtype="<f8").tobytes())
-    with h5py.File(path, "w") as file:
+    with _ForgivingFile(path, "w+") as stream, h5py.File(stream, "w") as file:
         file["factors"] = dataset.factors
         file["factor_names"] = np.array(dataset.factor_names, dtype=h5py.string_dtype())
-        file["description"] = json.dumps(kinds | {"class_labels": getattr(dataset, "class_labels", {})})
-        for name, rows in sorted(dataset.splits.items()):
+        for name, rows in dataset.splits.items():
             file[f"splits/{name}"] = rows.astype("<i8")
-            content.update(rows.astype("<i8").tobytes())
         if dataset.holds_images:
             layout: dict[str, Any] = {"chunks": (1, *shape[1:]), "compression": "gzip"} if compress else {}
-            images = file.create_dataset("images", shape, np.uint8, **layout)
+            stored = file.create_dataset("images", shape, np.uint8, **layout)
         else:
-            images = file.create_dataset("data", shape[::2], "<f4")
-        done = 0
-        with tqdm(total=shape[0], desc="Writing", unit=" rows", delay=1) as progress:
-            for slab in map(np.ascontiguousarray, slabs):
-                images[done : done + len(slab)] = slab.reshape(-1, *images.shape[1:])
-                content.update(slab.reshape(-1).data)
-                done += len(slab)
-                progress.update(len(slab))
-        if done != shape[0]:
-            raise InputError(
-                f"{dataset.name} gave {done:,} images instead of {shape[0]:,}. Check its source."
-            )
-        split_sizes = {name: len(rows) for name, rows in dataset.splits.items()}
-        fingerprint = digest([content.hexdigest(), shape, dataset.factor_names, kinds, split_sizes])
-        version = 1 if dataset.holds_images else FORMAT_VERSION
+            stored = file.create_dataset("data", shape[::2], "<f4")
+
+        def written() -> Iterator[NDArray[Any]]:
+            done = 0
+            with tqdm(total=shape[0], desc="Writing", unit=" rows", delay=1) as progress:
+                for slab in map(np.ascontiguousarray, slabs):
+                    stream.raise_failure()
+                    stored[done : done + len(slab)] = slab.reshape(-1, *stored.shape[1:])
+                    done += len(slab)
+                    progress.update(len(slab))
+                    yield slab
+            if done != shape[0]:
+                raise InputError(
+                    f"{dataset.name} gave {done:,} rows instead of {shape[0]:,}. Check its source."
+                )
+
+        fingerprint = _fingerprint(dataset, written())
+        notes = {name: getattr(dataset, name) for name in _NOTES if hasattr(dataset, name)}
+        file["description"] = json.dumps(_kinds(dataset) | {"class_labels": {}} | notes)
+        version = 1 if dataset.holds_images and not dataset.labelling_notice else FORMAT_VERSION
         file.attrs.update(format=FORMAT, format_version=version, fingerprint=fingerprint)
+    stream.raise_failure()
     return fingerprint
+
+
+class _ForgivingFile(io.FileIO):
+    """Keeps a failed write from HDF5, which would crash the process as it closed the file."""
+
+    _failure: OSError | None = None
+
+    def write(self, content: Any, /) -> int:
+        rest = whole = memoryview(content).cast("B")
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self._failure = self._failure or error
+        return len(whole)
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = self._failure or error
+            return size or 0
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
+
+
+def _kinds(dataset: Dataset) -> dict[str, Any]:
+    return {
+        name: getattr(dataset, name) for name in ("continuous_factors", "cyclic_factors", "factor_blocks")
+    }
+
+
+def _fingerprint(dataset: Dataset, slabs: Iterable[NDArray[Any]]) -> str:
+    """Run ids depend on it: never change what goes into it."""
+    factors = np.where(
+        np.isnan(dataset.factors), np.nan, dataset.factors + 0.0
+    )  # one NaN and one zero of each kind
+    content = hashlib.sha256(factors.astype("<f8").tobytes())
+    for _, rows in sorted(dataset.splits.items()):
+        content.update(rows.astype("<i8").tobytes())
+    for slab in slabs:
+        content.update(slab.reshape(-1).data)
+    shape = (len(dataset), *map(int, dataset.image_shape))
+    split_sizes = {name: len(rows) for name, rows in dataset.splits.items()}
+    return digest([content.hexdigest(), shape, dataset.factor_names, _kinds(dataset), split_sizes])
 
 
 def has_own_format(file: Any) -> bool:
@@ -119,14 +176,23 @@ def read_description(file: Any) -> dict[str, Any]:
             "cyclic_factors": tuple(described["cyclic_factors"]),
             "factor_blocks": tuple(map(tuple, described["factor_blocks"] or ())) or None,
             "class_labels": {name: dict(labels) for name, labels in described["class_labels"].items()},
+            "row_names": tuple(described.get("row_names", ())),
+            "column_names": tuple(described.get("column_names", ())),
+            "preparation": {
+                name: tuple(value) if isinstance(value, list) else value
+                for name, value in described.get("preparation", {}).items()
+            },
             "splits": {name: file[f"splits/{name}"][()] for name in SPLIT_NAMES if f"splits/{name}" in file},
         }
     except (OSError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{file.filename} is damaged ({error}). Export or import it again.") from error
 
 
-def open_stored(path: Path, name: str) -> UserDataset:
-    """An uncompressed file, memory-mapped. No HDF5 handle stays open, so processes can share it."""
+def open_stored(path: Path, name: str, verify: bool = True) -> UserDataset:
+    """An uncompressed file, memory-mapped. No HDF5 handle stays open, so processes can share it.
+
+    `verify` reads all of it, to see that it still has its fingerprint.
+    """
     try:
         with open_hdf5(path) as file:
             stored = has_own_format(file) and file["images" if "images" in file else "data"]
@@ -134,10 +200,13 @@ def open_stored(path: Path, name: str) -> UserDataset:
                 raise ValueError("dbench data import did not write it")
             shape = stored.shape if stored.ndim == 4 else (len(stored), 1, stored.shape[1], 1)
             pixels = np.memmap(path, stored.dtype, "r", offset, shape)
-            return UserDataset(
+            dataset = UserDataset(
                 pixels, name=name, fingerprint=file.attrs["fingerprint"], **read_description(file)
             )
+        if verify and _fingerprint(dataset, image_slabs(dataset)) != dataset.fingerprint:
+            raise ValueError("its content no longer has its fingerprint")
+        return dataset
     except InputError:
         raise
-    except (OSError, KeyError, ValueError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} is damaged ({error}). Import it again with --replace.") from error
