@@ -62,7 +62,7 @@ def test_any_image_shape_trains(shape, family):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("options", [{}, {"compiled": True}])
+@pytest.mark.parametrize("options", [{}, {"compiled": True}], ids=["eager", "compiled"])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_on_a_gpu(name, precision, options):
