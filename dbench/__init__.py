@@ -31,6 +31,7 @@ _HOMES = {
     "score": "metrics.api",
     "score_encoder": "evaluation.encoders",
     "sweep": "api",
+    "tune": "api",
     "score_report": "metrics.api",
 }
 __all__ = list(_HOMES)

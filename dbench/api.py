@@ -1,4 +1,4 @@
-"""`dbench.run`, `dbench.sweep` and `dbench.evaluate`. The commands call these, and add only printing."""
+"""`dbench.run`, `dbench.sweep`, `dbench.tune` and `dbench.evaluate`. The commands call these, and add only printing."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from dbench.errors import InputError
 from dbench.evaluation.row_scores import store_row_scores
 from dbench.evaluation.scores import add_scores
 from dbench.evaluation.trained import dataset_of, require_current_code
-from dbench.evaluation.unfinished import Unfinished, find_unfinished
+from dbench.evaluation.unfinished import Unfinished, open_unfinished
 from dbench.execution import plan
 from dbench.execution.describe import describe_cost, describe_plan
 from dbench.execution.options import Options
@@ -24,7 +24,9 @@ from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin, load_plugin
 from dbench.reporting.text import printable
 from dbench.results.record import new_record
-from dbench.results.store import RECORD_NAME, find_runs
+from dbench.results.store import find_runs
+from dbench.tuning.rules import DEFAULT_RULE, rule_named
+from dbench.tuning.search import Search, conduct
 
 log = logging.getLogger(__name__)
 
@@ -95,6 +97,36 @@ def sweep(
     return _carry_out(plan.merged(orders), out, execution, with_settings=False)
 
 
+def tune(
+    model: str | Sequence[str],
+    dataset: Paths,
+    trials: int = 12,
+    seeds: int | str | Iterable[int] = 5,
+    *,
+    by: str = DEFAULT_RULE,
+    protocol: str = "paper",
+    steps: int | None = None,
+    metrics: str | Sequence[str] | None = None,
+    gin_files: Paths = (),
+    bindings: str | Iterable[str] = (),
+    plugins: Paths = (),
+    out: str | Path = "results",
+    **options: Any,
+) -> Outcome:
+    """Give every model `trials` settings, and train the best by the rule `by` on `seeds`, as `dbench tune` does.
+
+    Returns the winners' records, with the trials in the result's `report`. The rest is as for `run`.
+    """
+    execution = _prepared(plugins, options)
+    rule, overrides = rule_named(by), Overrides(_as_list(gin_files), _with_steps(bindings, steps))
+    models, datasets = plan.split_names(model, "model"), plan.split_names(dataset, "dataset")
+    orders = plan.resolve_orders(
+        models, datasets, protocol, plan.parse_seeds(seeds), overrides, metrics, searching=True
+    )
+    searches = [Search(order, overrides.layers, trials, rule) for order in plan.merged(orders)]
+    return _logged(conduct(searches, Path(out).expanduser(), execution))
+
+
 def evaluate(
     results: Paths,
     metrics: str | Sequence[str] | None = None,
@@ -112,23 +144,15 @@ def evaluate(
     """
     if metrics is None and not udr and not references:
         raise InputError("There is nothing to evaluate. Give --metrics NAMES, --udr or --references.")
-    execution = _prepared(plugins, options)
-    if execution.executor != "local" or execution.only_plans:
+    if Options(**options).executor != "local" or Options(**options).only_plans:
         raise InputError(
             "evaluate scores at once, on this machine. On Slurm, repeat the run or sweep with more metrics."
         )
-    paths = _as_list(results)
-    # A folder that holds unfinished runs alone is no mistake.
-    folders = find_runs(
-        path for path in paths if not find_unfinished([path]) or any(Path(path).rglob(RECORD_NAME))
-    )
+    execution, paths = _prepared(plugins, options), _as_list(results)
+    folders = find_runs(paths, allow_unfinished=True)
     jobs = plan.scoring_jobs(folders, metrics or "none", dataset)
     outcome = Outcome() if metrics is None else _logged(execute(jobs, execution))
-    reports = [
-        _preview(Unfinished(folder), metrics, dataset)
-        for folder in find_unfinished(paths)
-        if metrics is not None
-    ]
+    reports = [_preview(run, metrics, dataset) for run in open_unfinished(paths)] if metrics else []
     if udr or references:
         reports.append(
             store_row_scores(find_runs(paths), udr, references, None if dataset is None else str(dataset))
@@ -163,12 +187,12 @@ def _prepared(plugins: Paths, options: dict[str, Any]) -> Options:
     execution = checked_options(**options)
     for plugin in _as_list(plugins):
         load_plugin(plugin)
+    if execution.executor == "slurm" and not execution.only_plans:
+        require_slurm()
     return execution
 
 
 def _carry_out(orders: list[plan.Order], out: str | Path, options: Options, with_settings: bool) -> Outcome:
-    if options.executor == "slurm" and not options.only_plans:
-        require_slurm()
     jobs = plan.plan_jobs(orders, Path(out).expanduser(), options.only_plans)
     if not options.only_plans:
         return _logged(execute(jobs, options))

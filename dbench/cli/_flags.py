@@ -58,8 +58,15 @@ def add_execution_flags(parser: argparse.ArgumentParser, training: bool = True) 
         group.add_argument(f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, **flag)
 
 
+def add_request_flags(parser: argparse.ArgumentParser, seeds: str) -> None:
+    parser.add_argument("--model", required=True, metavar="NAMES", help="one or more, with commas between")
+    parser.add_argument("--dataset", required=True, metavar="NAMES", help="names, or paths of your own data")
+    parser.add_argument("--seeds", default=seeds, help=f"{SEEDS_HELP} (default: {seeds})")
+    parser.add_argument("--protocol", default="paper", help="see `dbench list protocols` (default: paper)")
+
+
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
-    """What `run` and `sweep` have in common."""
+    """What `run`, `sweep` and `tune` have in common."""
     parser.add_argument("--steps", type=int, metavar="N", help="training steps; marks the runs as custom")
     parser.add_argument("--metrics", metavar="NAMES", help="a,b or all or none (default: the protocol's)")
     add_gin_flags(parser)
@@ -73,7 +80,7 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def training_request(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The flags of `run` and `sweep`, under their names in Python."""
+    """The flags of `run`, `sweep` and `tune`, under their names in Python."""
     same = ("model", "dataset", "seeds", "protocol", "steps", "metrics", "out", "dry_run", "estimate")
     renamed = {"gin_files": arguments.gin_file, "bindings": arguments.bind, "plugins": arguments.plugin}
     return {name: getattr(arguments, name) for name in same} | renamed | execution_options(arguments)

@@ -1,6 +1,7 @@
 """Printing what came of the runs that a command asked for."""
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,8 +12,8 @@ log = logging.getLogger(__name__)
 _MOST_FOLDERS_SHOWN = 12
 
 
-def report(outcome: "Outcome") -> int:
-    """Returns the exit status."""
+def report(outcome: "Outcome", tables: Callable[[], str] | None = None) -> int:
+    """`tables` replaces those of the records alone. Returns the exit status."""
     from dbench.reporting.terminal import format_records
 
     for record in outcome:
@@ -24,13 +25,13 @@ def report(outcome: "Outcome") -> int:
     if outcome.queued:
         print(
             f"{outcome.queued} runs are in Slurm's queue. `dbench status` on the results folder follows them. "
-            "Once they have ended, the same command prints the table."
+            "Once they have ended, the same command carries on, or prints the table."
         )
     elif outcome:
         folders = list(dict.fromkeys(outcome.folders))
         while len(folders) > _MOST_FOLDERS_SHOWN:
             folders = list(dict.fromkeys(folder.absolute().parent for folder in folders))
-        print(format_records(outcome))
+        print(tables() if tables else format_records(outcome))
         print("\nEach seed's result.json, weights.pt and history.csv are under:")
         print("\n".join(f"  {folder}" for folder in folders))
     if outcome.report:

@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="all",
         help="what to print: all seeds (default), the best seed by the labels, or UDR's choice; pages show all three",
     )
+    parser.add_argument("--by", metavar="RULE", help="print each row's best seed by this score, or by udr")
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail if the tables on disk are stale"
     )
@@ -55,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         if formats:
             outputs.write_leaderboard(board, out, formats)
-        print(terminal.format_tables(collection.tables, arguments.selection))
+        print(terminal.format_tables(collection.tables, arguments.selection, arguments.by))
         for view in board.overview:
             print(f"\n\n{terminal.format_titled(view)}")
         if formats:

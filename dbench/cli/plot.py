@@ -1,6 +1,7 @@
 """Draw figures of trained runs.
 
 Give one seed's folder, or any folder above: then each row's best, median and worst seed are drawn.
+An unfinished run is drawn from its checkpoint.
 Every figure that applies is drawn, unless --figures names some of
 
   traversals       each latent swept while the others are held, as a grid and as a GIF
@@ -8,6 +9,8 @@ Every figure that applies is drawn, unless --figures names some of
   latent_pairs     each pair of latents, coloured by factor
   information      mutual information between factors and latents
   losses           the training curves
+  scores           the scores of --score-every against the step, for all seeds and models of a table
+  search           the best score to expect from a number of trials, for tuned rows
   hyperparameter   scores against a setting in which rows differ
   extrapolation    the support of two latents, and the images decoded in and around it
   responses        the latents as one factor moves
@@ -26,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--select", default="best,median,worst", metavar="RANKS", help="seeds (default: %(default)s)"
     )
-    parser.add_argument("--by", metavar="SCORE", help="the score that ranks the seeds")
+    parser.add_argument("--by", metavar="RULE", help="what ranks the seeds: a score, or udr")
     parser.add_argument("--format", default="png", type=str.lower, choices=("png", "pdf"))
     parser.add_argument("--out", default="figures", type=Path, metavar="DIR", help="(default: figures)")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")

@@ -10,10 +10,7 @@ from dbench.cli import _flags, _running
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="NAMES", help="one or more, with commas between")
-    parser.add_argument("--dataset", required=True, metavar="NAMES", help="names, or paths of your own data")
-    parser.add_argument("--seeds", default="1", help=_flags.SEEDS_HELP)
-    parser.add_argument("--protocol", default="paper", help="see `dbench list protocols` (default: paper)")
+    _flags.add_request_flags(parser, seeds="1")
     _flags.add_training_flags(parser)
 
 

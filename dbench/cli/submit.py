@@ -26,9 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.submission.card import BLANK_CARD
     from dbench.contributing.submission.submit import rebuild_tables, submit
     from dbench.plugins import load_plugin
+    from dbench.results.row import BLANK_CARD
 
     for plugin in arguments.plugin:
         load_plugin(plugin)

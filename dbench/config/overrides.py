@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dbench.config.gin_reader import Binding, read_overrides
 from dbench.config.layers import Layer, known_scopes
-from dbench.config.spec import Evaluation, NetworkChoice, Training
+from dbench.config.spec import Evaluation, NetworkChoice, Searching, Training
 from dbench.datasets.catalogue import declared_dataset_settings
 from dbench.errors import InputError, suggest
 from dbench.registry import METRICS, MODELS, NETWORKS
@@ -62,6 +62,8 @@ def _declared(owner: str, datasets: Collection[str]) -> Mapping[str, inspect.Par
         raise InputError(
             f"{owner} names both a {holders[0].kind} and a {holders[1].kind}. Rename the plugin."
         )
+    if not holders and owner == "search":
+        return declared_settings(Searching)
     if not holders:
         owners = ["dataset", *_SECTIONS, *(name for registry in _REGISTRIES for name in registry.names())]
         raise InputError(f"Nothing that has settings is called {owner!r}. {suggest(owner, owners)}")

@@ -83,14 +83,14 @@ def with_data(spec: RunSpec, dataset: Dataset) -> RunSpec:
     )
 
 
-def affects(binding: Binding, spec: RunSpec) -> bool:
+def affects(binding: Binding, spec: RunSpec, searching: bool = False) -> bool:
     """Whether a binding reaches this run, before `with_data`."""
     if not Scopes(spec.model["name"], spec.dataset["name"], spec.protocol["name"]).admit(binding):
         return False
     if binding.owner == "dataset":
         return binding.name in declared_dataset_settings(spec.dataset["name"])
     owners = {"training", "evaluation", "networks", spec.model["name"], spec.networks["name"], *spec.metrics}
-    return binding.owner in owners
+    return binding.owner in owners or (searching and binding.key == "search.space")
 
 
 def _model_entry(name: str) -> Entry:

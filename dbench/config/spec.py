@@ -54,9 +54,6 @@ class Training:
         return math.cos((progress - peak) / (1 - peak) * math.pi / 2) ** 2
 
 
-BUDGET = ("steps", "batch_size", "validate_every")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The `evaluation.*` settings."""
@@ -74,6 +71,13 @@ class NetworkChoice:
     family: str = "conv"
     # None: the number of factors, or 10 for a dataset without factors.
     latent_size: PositiveInt | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Searching:
+    """The `search.*` settings, which only `dbench tune` reads."""
+
+    space: Mapping[str, tuple[Any, ...]] | None = None
 
 
 def frozen(value: Any) -> Any:

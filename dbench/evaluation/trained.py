@@ -11,7 +11,8 @@ from dbench.errors import InputError
 from dbench.evaluation.unfinished import Unfinished
 from dbench.models.contract import Model
 from dbench.registry import DATASETS, MODELS, NETWORKS
-from dbench.results.store import RunFolder
+from dbench.reporting.collection import collect
+from dbench.results.store import RECORD_NAME, RunFolder
 from dbench.training import checkpoints
 from dbench.training.building import with_weights
 
@@ -67,19 +68,41 @@ def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Mo
     return with_weights(spec, dataset, saved.pop("model")), saved
 
 
-def load_model(run: str | Path, dataset: str | Path | None = None) -> Model:
+def load_model(run: str | Path, dataset: str | Path | None = None, *, by: str | None = None) -> Model:
     """The trained model in a run's folder. `dataset` is the path of the data, if it was given as one.
 
-    An unfinished run gives the model in its checkpoint, with a notice.
+    A row's folder gives its best seed `by` a score or "udr", and names it. An unfinished run gives
+    the model in its checkpoint, with a notice.
     """
     folder = RunFolder(Path(run))
+    if any(folder.path.glob(f"*/{RECORD_NAME}")):
+        folder = _best_seed(folder.path, by)
     if folder.checkpoint.exists() and not folder.record.exists():
         unfinished = Unfinished(folder)
         require_same_code(unfinished.spec)
         logging.getLogger(__name__).warning("%s is %s.", run, unfinished.description)
         return unfinished.model(dataset_of(unfinished.spec, dataset))
     if (record := folder.read()) is None:
-        raise InputError(f"{run} holds no result.json. Give one seed's folder, as in results/.../seed-0.")
+        raise InputError(
+            f"{run} holds no result.json. Give the folder of one seed or one row, as in results/.../seed-0."
+        )
     spec = RunSpec.from_record(record)
     require_same_code(spec)
     return load_weights(spec, folder, dataset_of(spec, dataset))[0]
+
+
+def _best_seed(path: Path, by: str | None) -> RunFolder:
+    row, *others = (row for table in collect([path]).tables for row in table.rows)
+    if others or not row.ok:
+        raise InputError(f"{path} does not hold the trained seeds of one row. Give one seed's folder.")
+    rule = by or row.usual_rule
+    best = row.choose_seed(row.merits(rule)) if rule else None
+    if best is None and len(row.ok) > 1:
+        raise InputError(
+            f"{path} has nothing to choose a seed by. Run `dbench evaluate` with --udr, or give one seed's folder."
+        )
+    record = best or row.ok[0]
+    logging.getLogger(__name__).warning(
+        "Seed %d is the best of %d by %s.", record["seed"], len(row.ok), rule or "default"
+    )
+    return row.folder_of(record)

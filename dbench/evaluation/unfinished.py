@@ -5,9 +5,8 @@ Neither goes into a record, so neither can reach a table.
 
 import json
 import logging
-import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from dbench.errors import InputError
 from dbench.evaluation.representations import represent_model, scored_rows
 from dbench.metrics.scoring import score_representation
 from dbench.models.contract import Model
-from dbench.results.store import RunFolder
+from dbench.results.store import RunFolder, find_unfinished
 from dbench.training import checkpoints
 from dbench.training.batches import DeviceImages
 from dbench.training.building import with_weights
@@ -100,9 +99,10 @@ class Unfinished:
         return calibrated_copy(self.spec, dataset, self._weights, images)
 
 
-def find_unfinished(paths: Iterable[str | Path]) -> list[RunFolder]:
-    """Every run at or below `paths` that has a checkpoint and no record."""
-    folders = {
-        Path(folder).resolve(): RunFolder(Path(folder)) for path in paths for folder, _, _ in os.walk(path)
-    }
-    return [one for _, one in sorted(folders.items()) if one.checkpoint.exists() and not one.record.exists()]
+def open_unfinished(paths: Iterable[str | Path]) -> Iterator[Unfinished]:
+    """One that cannot be opened is named and passed over, as finished runs may lie beside it."""
+    for folder in find_unfinished(paths):
+        try:
+            yield Unfinished(folder)
+        except InputError as error:
+            log.warning("An unfinished run is left out. %s", error)

@@ -33,6 +33,7 @@ class Job:
     dataset_source: str  # a name, or a path
     folder: RunFolder
     data_bytes: int = 0  # of what it trains on, as a device would hold it
+    order_id: str = ""  # of the order that it was planned for
 
     @property
     def out(self) -> Path:

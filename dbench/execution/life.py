@@ -200,6 +200,7 @@ class Performer:
     def torch_settings(self) -> Iterator[None]:
         """Set for one job and put back after it, as the process may be the user's own."""
         threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+        benchmark = torch.backends.cudnn.benchmark
         if self._options.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True)
@@ -212,6 +213,7 @@ class Performer:
                 yield
         finally:
             torch.set_num_threads(threads)
+            torch.backends.cudnn.benchmark = benchmark
             if self._options.deterministic:
                 torch.use_deterministic_algorithms(deterministic)
 

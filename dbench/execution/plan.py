@@ -43,6 +43,11 @@ class Order:
     dataset_source: str
     seeds: tuple[int, ...]
 
+    @property
+    def id(self) -> str:
+        """Known before any data is read."""
+        return digest([self.dataset_source, self.spec.configuration_id])
+
 
 def parse_seeds(seeds: int | str | Iterable[int]) -> tuple[int, ...]:
     """A count (20 means 0 to 19), a range (5-9), or a list (3,7; a lone seed is 3, or 3-3)."""
@@ -82,6 +87,7 @@ def resolve_orders(
     seeds: tuple[int, ...],
     overrides: Overrides,
     metrics: str | Sequence[str] | None = None,
+    searching: bool = False,
 ) -> list[Order]:
     """Every model on every dataset. No data is read."""
     protocol = protocol_name(protocol)
@@ -92,15 +98,15 @@ def resolve_orders(
         for dataset in datasets
         for model in models
     ]
-    overrides.require_effect(lambda binding: any(affects(binding, order.spec) for order in orders))
+    overrides.require_effect(lambda binding: any(affects(binding, order.spec, searching) for order in orders))
     return orders
 
 
 def merged(orders: Iterable[Order]) -> list[Order]:
     """Each configuration once, with all the seeds and metrics that were asked of it."""
-    found: dict[tuple[str, str], Order] = {}
+    found: dict[str, Order] = {}
     for order in orders:
-        key = order.dataset_source, order.spec.configuration_id
+        key = order.id
         if earlier := found.get(key):
             spec = replace(earlier.spec, metrics={**earlier.spec.metrics, **order.spec.metrics})
             order = Order(spec, order.dataset_source, tuple(sorted({*earlier.seeds, *order.seeds})))
@@ -132,7 +138,9 @@ def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list
             )
             configuration, size = spec.configuration_id, _data_bytes(spec, loaded[key])
             for seeded in (replace(spec, seed=seed) for seed in order.seeds):
-                jobs[configuration, seeded.seed] = job = Job(seeded, source, RunFolder.of(seeded, out), size)
+                jobs[configuration, seeded.seed] = job = Job(
+                    seeded, source, RunFolder.of(seeded, out), size, order.id
+                )
                 data_of[job.folder] = loaded[key]
     if not dry_run:
         untrained = {job.folder.path.parent: job for job in jobs.values() if not job.folder.record.exists()}

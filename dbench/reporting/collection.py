@@ -47,11 +47,16 @@ class Collection:
     problems: list[Problem] = field(default_factory=list)
 
 
-def collect(roots: Iterable[str | Path]) -> Collection:
-    """Every record under `roots`, in tables. Raises InputError only if none can be counted."""
+def collect(roots: Iterable[str | Path], unfinished: Sequence[tuple[RunFolder, Record]] = ()) -> Collection:
+    """Every record under `roots`, in tables. Raises InputError only if none can be counted.
+
+    For figures, `unfinished` runs take their places with blank records.
+    """
     problems: list[Problem] = []
     copies: dict[str, list[tuple[Place, Record]]] = defaultdict(list)
-    for place in _places(roots):
+    for folder, blank in unfinished:
+        copies[blank["id"]] = [(Place(folder.record, folder.record), blank)]
+    for place in _places(roots, bool(unfinished)):
         try:
             record = read_record(place.path)
         except UnreadableRecord as error:
@@ -80,11 +85,11 @@ def collect(roots: Iterable[str | Path]) -> Collection:
     return Collection(tables, list({problem.describe(True): problem for problem in problems}.values()))
 
 
-def _places(roots: Iterable[str | Path]) -> list[Place]:
+def _places(roots: Iterable[str | Path], allow_unfinished: bool) -> list[Place]:
     found: dict[Path, Place] = {}
     for root in map(Path, roots):
         top = root if root.is_dir() else root.parent
-        for run in find_runs([root]):
+        for run in find_runs([root], allow_unfinished):
             found.setdefault(run.path.resolve(), Place(run.record.relative_to(top), run.record))
     return sorted(found.values())
 

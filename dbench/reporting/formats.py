@@ -21,7 +21,14 @@ from dbench.reporting import views
 from dbench.reporting.collection import Collection
 from dbench.reporting.overview import overview_views
 from dbench.reporting.tables import ScoreTable, reference_scores
-from dbench.reporting.text import counted, format_parameters, format_seeds, format_settings, printable
+from dbench.reporting.text import (
+    counted,
+    format_parameters,
+    format_search,
+    format_seeds,
+    format_settings,
+    printable,
+)
 from dbench.reporting.views import TableView
 from dbench.results.row import Row, code_facts, prefixed
 
@@ -125,6 +132,7 @@ def _details(table: ScoreTable, row: Row) -> RowDetails:
         "Description": row.card.get("description"),
         "Authors": row.card.get("authors"),
         "Source": row.card.get("source"),
+        "Search": row.search and f"{format_search(row.search)}, over {format_settings(row.search['space'])}",
         "Seeds": format_seeds(row.seeds),
         "Model": format_settings(code_facts(row.model) | prefixed(row.model["name"], row.model["settings"])),
         "Parameters": format_parameters(row),
@@ -314,6 +322,7 @@ def _row(table: ScoreTable, index: int, row: Row) -> dict[str, Any]:
         ),
         "hardware": row.hardware,
         "card": row.card or None,
+        **({"search": row.search} if row.search else {}),
         "command": reproduce_command(row),
         "scores": scores,
     }

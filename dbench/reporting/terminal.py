@@ -32,10 +32,10 @@ def format_records(records: Iterable[Record]) -> str:
     return format_tables(build_tables({record["id"]: record for record in records}.values()))
 
 
-def format_tables(tables: Sequence[ScoreTable], selection: str = "all") -> str:
-    blocks = []
+def format_tables(tables: Sequence[ScoreTable], selection: str = "all", by: str | None = None) -> str:
+    blocks, selection = [], by or selection
     for table in tables:
-        view = SELECTIONS[selection](table)
+        view = views.chosen_by(table, by) if by else SELECTIONS[selection](table)
         title = f"{table.title}: {view.title[0].lower()}{view.title[1:]}" if view else table.title
         heading = _wrapped([title + (", mean ± SE" if selection == "all" else ""), *views.cautions(table)])
         blocks.append(f"{heading}\n\n{format_view(view) if view else _NOTHING[selection]}")

@@ -67,6 +67,11 @@ def format_parameters(row: Row) -> str:
     return f"{row.parameters:,}" + (", with networks of its own" if row.own_networks else "")
 
 
+def format_search(search: Mapping[str, Any]) -> str:
+    labels = "uses the labels" if search["uses_labels"] else "uses no labels"
+    return f"{counted(len(search['trials']), 'trial')}, by {search['rule']} on the {search['split']} rows ({labels})"
+
+
 def format_settings(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 

@@ -1,14 +1,23 @@
 """The ways to show one table, as plain text in cells: all seeds, one chosen seed, and what papers report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
 
 from dbench.datasets.look_alikes import original
 from dbench.reporting import published
 from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
-from dbench.reporting.text import ABSENT, format_duration, format_number, format_summary, shortened
+from dbench.reporting.text import (
+    ABSENT,
+    format_duration,
+    format_number,
+    format_search,
+    format_summary,
+    shortened,
+)
 from dbench.results.record import Record
-from dbench.results.row import OWN_NETWORKS, Row
+from dbench.results.row import OWN_NETWORKS, UDR, Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _FAILURES_SHOWN = 3
@@ -46,6 +55,14 @@ def cautions(table: ScoreTable) -> list[str]:
             f"A row marked with {OWN_NETWORKS} does not keep to the protocol's networks, and may owe "
             "its scores to that."
         )
+    if any(row.search for row in table.rows):
+        budgets = [(_settings_tried(row).text, row.search.get("rule")) for row in table.rows]
+        if len(set(budgets)) > 1:
+            each = (
+                f"{row.label}: {count}" + (f", by {rule}" if rule else "")
+                for row, (count, rule) in zip(table.rows, budgets, strict=True)
+            )
+            found.append(f"These rows were not tuned alike. Settings tried for {'; '.join(each)}.")
     if table.differences:
         found.append(
             "Other records claim the same dataset and protocol but differ in "
@@ -69,6 +86,8 @@ def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
     references = [[*line, *[Cell("")] * len(costs)] for line in _references(table, columns)]
     hardware = sorted({shortened(name, 60) for row in table.rows for name in row.hardware})
     notes = _failures(table)
+    searches = dict.fromkeys(format_search(row.search) for row in table.rows if row.search)
+    notes += [f"Tuned with {search}, on other seeds than these." for search in searches]
     if not brief:
         notes.append("Mean ± standard error over all n seeds, with no selection.")
         if hardware:
@@ -121,6 +140,33 @@ def chosen_by_udr(table: ScoreTable) -> TableView | None:
     )
     headings = ["model", "n", "UDR", "seed", *(column.heading for column in columns)]
     return TableView("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
+
+
+def chosen_by(table: ScoreTable, rule: str) -> TableView | None:
+    if rule == UDR:
+        return chosen_by_udr(table)
+    columns = table.headline_columns
+    lines = [[*_lead(row), *_one_seed(row.choose_seed(row.merits(rule)), columns)] for row in table.rows]
+    note = "It is chosen on the rows that are scored, so it improves with n by chance alone."
+    headings = ["model", "n", "seed", *(column.heading for column in columns)]
+    return TableView(f"Best seed by {rule}", headings, lines, notes=[note])
+
+
+def trials(search: Mapping[str, Any], subject: str) -> TableView:
+    def value(rounds: Sequence[Mapping[str, Any]], number: int) -> Cell:
+        values = list(rounds[number].values()) if number < len(rounds) else []
+        return Cell("failed") if None in values else _number(fmean(values) if values else None)
+
+    lines = [
+        [
+            Cell(f"{index + 1}{' (default)' * (index == 0)}{', winner' * (index == search['winner'])}"),
+            *(Cell(str(setting)) for setting in trial["settings"].values()),
+            *(value(trial["rounds"], number) for number in range(2)),
+        ]
+        for index, trial in enumerate(search["trials"])
+    ]
+    headings = ["trial", *(key.rpartition(".")[2] for key in search["space"]), "round 1", "round 2"]
+    return TableView(f"{subject}: {format_search(search)}", headings, lines)
 
 
 def _one_seed(record: Record | None, columns: Sequence[ScoreColumn]) -> list[Cell]:

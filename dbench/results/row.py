@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dbench.config.spec import RunSpec
-from dbench.errors import InputError
+from dbench.errors import InputError, suggest
 from dbench.files import remove_partial_files, write_text
 from dbench.results.record import Record, check_schema, is_newer, read_json, read_record
 from dbench.results.store import RunFolder
@@ -18,6 +18,10 @@ from dbench.results.store import RunFolder
 ROW_NAME = "row.json"
 TRAVERSAL_NAME = "traversal.png"
 RANKS = ("best", "median", "worst")
+UDR = "udr"
+# What the two papers choose their pictured seeds by.
+_USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
+BLANK_CARD: dict[str, Any] = {"description": "", "authors": "", "source": "", "settings_tried": None}
 OWN_NETWORKS = "own networks"
 SCHEMA_VERSION = 1
 _SCHEMA = "row.schema.json"
@@ -103,8 +107,41 @@ class Row:
             if directions and directions.keys() <= one["scores"].keys()
         }
 
+    @cached_property
+    def directions(self) -> dict[str, bool]:
+        """score -> whether higher is better, for those that can rank its seeds."""
+        return {
+            name: about["higher_is_better"]
+            for record in self.ok
+            for metric in record["metrics"].values()
+            for name, about in metric["scores"].items()
+            if name in record["scores"] and about["higher_is_better"] is not None
+        }
+
+    @property
+    def usual_rule(self) -> str | None:
+        """The rule that it was tuned by, else a usual score, else UDR, else any score."""
+        rules = (self.search.get("rule"), *_USUAL_RULES, UDR, *self.directions)
+        return next((one for one in rules if one in self.directions or (one == UDR and self.udr)), None)
+
+    def merits(self, rule: str) -> Mapping[str, float]:
+        """run id -> its merit under a named rule: a score, or UDR."""
+        subject = f"{self.model['name']} on {self.spec.dataset['name']}"
+        if rule == UDR:
+            if not self.udr and len(self.ok) > 1:
+                raise InputError(
+                    f"{subject} has no UDR for these seeds. Add it with `dbench evaluate RESULTS --udr`."
+                )
+            return self.udr
+        if self.ok and rule not in self.directions:
+            raise InputError(
+                f"{subject} has no score {rule!r} to rank seeds by. {suggest(rule, [*self.directions, UDR])} "
+                "`dbench evaluate` adds scores."
+            )
+        return self.totals({rule: self.directions.get(rule)})
+
     def choose_seed(self, merits: Mapping[str, float], rank: str = "best") -> Record | None:
-        """The one rule, whether `merits` are `totals` or `udr`.
+        """The one rule, whether by `merits` or by `totals`.
 
         Higher is better, the median of an even number is the worse of the middle two, and ties go to the lower seed.
         """
@@ -124,7 +161,11 @@ class Row:
 
     @property
     def remarks(self) -> list[str]:
-        changes = [f"{key.rpartition('.')[2]}={value}" for key, value in self.overrides.items()]
+        """What a search chose is left out: the tuned row is the model's own."""
+        by_hand = {
+            key: value for key, value in self.overrides.items() if key not in self.search.get("space", ())
+        }
+        changes = [f"{key.rpartition('.')[2]}={value}" for key, value in by_hand.items()]
         return [*changes, OWN_NETWORKS] if self.own_networks else changes
 
     @property
@@ -161,6 +202,11 @@ class Row:
     @property
     def card(self) -> Mapping[str, Any]:
         return self.stored.get("card") or {}
+
+    @property
+    def search(self) -> Mapping[str, Any]:
+        """The search that chose its settings, or empty."""
+        return self.stored.get("search") or {}
 
     @property
     def udr(self) -> Mapping[str, float]:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from dbench.errors import InputError
 from dbench.results.record import Record, read_record
 
 RECORD_NAME = "result.json"
+_TRIALS_MARK = ".trials"
 
 
 @dataclass(frozen=True)
@@ -60,20 +61,48 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"Cannot write to {folder}: {cause}. Choose another folder with --out.") from error
 
 
-def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
-    """Every run with a record at or below `paths`, once each."""
+def trials_folder(out: Path, mark: bool) -> Path:
+    """Where `dbench tune` keeps its trials. The mark hides them from `find_runs` on any folder above."""
+    folder = out / "trials"
+    if mark:
+        require_writable(folder)
+        (folder / _TRIALS_MARK).touch()
+    return folder
+
+
+def find_unfinished(paths: Iterable[str | Path]) -> list[RunFolder]:
+    """Every run at or below `paths` that has a checkpoint and no record, trials included."""
+    found = {
+        Path(folder).resolve(): RunFolder(Path(folder)) for path in paths for folder, _, _ in os.walk(path)
+    }
+    return [one for _, one in sorted(found.items()) if one.checkpoint.exists() and not one.record.exists()]
+
+
+def find_runs(paths: Iterable[str | Path], allow_unfinished: bool = False) -> list[RunFolder]:
+    """Every run with a record at or below `paths`, once each. A search's trials are found only by their own folder.
+
+    A path without any is refused, unless it holds unfinished runs and those are allowed.
+    """
     found: dict[Path, RunFolder] = {}
     for path in map(Path, paths):
         if path.is_file() and path.name == RECORD_NAME:
             folders = [path.parent]
         elif path.is_dir():
-            folders = sorted(Path(folder) for folder, _, names in os.walk(path) if RECORD_NAME in names)
+            folders = sorted(_recorded_folders(path))
         else:
             raise InputError(f"{path} is not a results folder. Give the --out folder of `dbench run`.")
-        if not folders:
+        if not folders and not (allow_unfinished and find_unfinished([path])):
             raise InputError(
                 f"There is no {RECORD_NAME} under {path}. Give the --out folder of `dbench run`."
             )
         for folder in folders:
             found.setdefault(folder.resolve(), RunFolder(folder))
     return list(found.values())
+
+
+def _recorded_folders(top: Path) -> Iterator[Path]:
+    for folder, below, names in os.walk(top):
+        if _TRIALS_MARK in names and Path(folder) != top:
+            below.clear()
+        elif RECORD_NAME in names:
+            yield Path(folder)

@@ -3,6 +3,7 @@
 import csv
 import json
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -130,3 +131,18 @@ def test_a_logged_value_does_not_pass_for_the_score_of_the_same_name():
     log.add(1, Losses(torch.tensor(3.0), mse=torch.tensor(2.0)))
     log.scores.append({"step": 1, "scored_rows": 9, "mse": 0.5})
     assert log.as_csv() == "step,loss,logged_mse,scored_rows,mse\n1,3,2,9,0.5\n"
+
+
+def test_an_unfinished_run_is_drawn_alone_and_beside_finished_ones(stopped, capsys):
+    plot = ["plot", str(stopped.out), "--figures", "scores,reconstructions", "--out", str(stopped.folder / "figures")]
+    assert main(plot) == 0
+    paths, notices = capsys.readouterr()
+    assert [Path(path).name for path in paths.split()] == ["reconstructions-seed-0-unfinished.png", "scores-by-step.png"]
+    assert "unfinished, from its checkpoint at step 12" in notices
+    assert stopped.serially("--seeds", "1-1", "--score-every", 6) == 0
+    capsys.readouterr()
+    assert main(plot) == 0
+    assert len(capsys.readouterr().out.split()) == 3
+    assert main(["leaderboard", str(stopped.out), "--format", "json"]) == 0
+    (table,) = json.loads((stopped.out / "leaderboard" / "leaderboard.json").read_text())["tables"]
+    assert [row["seeds"] for row in table["rows"]] == [[1]]

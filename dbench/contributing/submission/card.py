@@ -6,11 +6,10 @@ from typing import Any
 
 from dbench.config.spec import plain
 from dbench.errors import InputError
-from dbench.reporting.text import format_parameters, format_seeds, format_settings, printable
+from dbench.reporting.text import format_parameters, format_search, format_seeds, format_settings, printable
 from dbench.results.row import Row
 
 SETTINGS_NAME = "settings.gin"
-BLANK_CARD = {"description": "", "authors": "", "source": "", "settings_tried": None}
 _MAX_LENGTH = 2000
 
 
@@ -41,6 +40,7 @@ def card_as_markdown(row: Row, card: Mapping[str, Any], picture: str | None) -> 
         "Settings": format_settings(plain(spec.model["settings"])) or "none",
         **({"Parameters": format_parameters(row)} if row.parameters is not None else {}),
         "Settings tried": card["settings_tried"],
+        **({"Search": format_search(row.search)} if row.search else {}),
         "Seeds": format_seeds(range(len(row.records))),
         "Failed seeds": format_seeds(failed) or "none",
     }

@@ -17,7 +17,7 @@ from dbench.metrics.scoring import describe_metric
 from dbench.registry import METRICS
 from dbench.reporting.text import format_seeds
 from dbench.results.record import Record
-from dbench.results.row import Row
+from dbench.results.row import Row, prefixed
 from dbench.results.store import RunFolder, find_runs
 
 _SMOKE = "smoke"
@@ -133,10 +133,14 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
         "dataset": spec.dataset["settings"],
         "training": {name: value for name, value in spec.training.items() if name not in FIXED_TRAINING},
     }
+    # A setting that was added later is stored only among the overrides when it is bound to its default.
+    values = {
+        **spec.model["overrides"],
+        **{f"{owner}.{name}": own[owner][name] for owner in own for name in own[owner]},
+    }
     layer = [
-        Binding((), owner, name, value, "the record")
-        for owner, settings in own.items()
-        for name, value in settings.items()
+        Binding((), key.partition(".")[0], key.partition(".")[2], value, "the record")
+        for key, value in values.items()
     ]
     fresh = resolve(spec.model["name"], spec.dataset["name"], spec.protocol["name"], [layer], "none")
     expected = with_data(fresh, dataset).sections()
@@ -150,6 +154,23 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
                 f"{RECORD_AGAIN}"
             )
     return fresh
+
+
+def require_own_search(row: Row, search: Mapping[str, Any], settings_tried: int | None) -> None:
+    trials = search["trials"]
+    if (settings_tried or 0) < len(trials):
+        raise InputError(
+            f"Its search tried {len(trials)} settings, which is more than is stated. Leave out --settings-tried, or "
+            "add those that you tried by hand."
+        )
+    own = prefixed(row.model["name"], row.model["settings"]) | prefixed(
+        "training", row.records[0]["training"]
+    )
+    chosen = trials[search["winner"]]["settings"] if search["winner"] < len(trials) else None
+    if chosen is None or any(own.get(key, value) != value for key, value in chosen.items()):
+        raise InputError(
+            "The search in its row.json chose other settings. Delete that file and repeat the `dbench tune`."
+        )
 
 
 def require_uniform_metrics(row: Row, expected: Iterable[str] = ()) -> None:

@@ -14,7 +14,7 @@ import torch
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
-from dbench.contributing.submission.card import BLANK_CARD, SETTINGS_NAME, card_as_markdown, checked_card
+from dbench.contributing.submission.card import SETTINGS_NAME, card_as_markdown, checked_card
 from dbench.contributing.submission.repetition import Claim, claim_of, repeat
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
@@ -33,7 +33,7 @@ from dbench.reporting.outputs import write_leaderboard
 from dbench.reporting.tables import table_key
 from dbench.reporting.text import printable
 from dbench.results.record import write_record
-from dbench.results.row import TRAVERSAL_NAME, Row, group_rows, read_row, update_row
+from dbench.results.row import BLANK_CARD, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
 from dbench.results.store import RECORD_NAME, RunFolder, find_runs
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,18 @@ def _accept(
                 )
         if row.ok and not metrics:
             raise InputError("It has no scores. Add some with `dbench evaluate RESULTS --metrics NAMES`.")
-        card = {**BLANK_CARD, **(read_row(target.path.parent) or {}).get("card", {}), **card}
+        earlier = read_row(target.path.parent) or {}
+        files = [*(read_row(folder) or {} for folder in row.folders), earlier]
+        searches = [
+            one["search"]
+            for one in files
+            if "search" in one and one["configuration_id"] == row.configuration_id
+        ]
+        given, card = card, {**BLANK_CARD, **earlier.get("card", {}), **card}
+        if search := max(searches, key=lambda one: len(one["trials"]), default=None):
+            count = given.get("settings_tried") or max(len(search["trials"]), card["settings_tried"] or 0)
+            card, row = {**card, "settings_tried": count}, replace(row, stored={"search": search})
+            standards.require_own_search(row, search, count)
     for name in (name for name in metrics if name not in METRICS):
         log.warning(
             "Other rows have the metric %r. To compute it for yours, load it with --plugin FILE.", name
@@ -201,6 +212,7 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
         "udr": row_udr(row, dataset),
         "references": references.of(row, dataset),
         "card": accepted.card,
+        **row.stored,
     }
     update_row(folder, row.spec.configuration_id, **sections)
     picture = None

@@ -57,8 +57,11 @@ def _check_row_file(row: Row, parent: Path) -> None:
         return
     if stored["configuration_id"] != row.spec.configuration_id:
         raise InputError(f"Its {ROW_NAME} belongs to another configuration.")
-    # A card marks a submitted row. All of its seeds count here, even if only one was asked about.
-    if "card" in stored:
+    if "search" in stored:
+        standards.require_own_search(row, stored["search"], stored.get("card", {}).get("settings_tried"))
+    # A card marks a submitted row, unless a search alone has written it.
+    # All of its seeds count here, even if only one was asked about.
+    if "card" in stored and ("references" in stored or "search" not in stored):
         (whole, *strays) = group_rows(find_runs([parent]))
         if strays:
             raise InputError("It holds runs of several configurations.")

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -14,19 +14,18 @@ from matplotlib.figure import Figure
 
 import dbench.figures
 from dbench.errors import InputError, suggest
+from dbench.evaluation.unfinished import Unfinished, open_unfinished
 from dbench.figures.common.drawing import paper_style, save_animation, save_figure
 from dbench.figures.common.run import TrainedRun
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.collection import collect
 from dbench.reporting.tables import ScoreTable
 from dbench.reporting.text import file_name_part
-from dbench.results.record import Record
+from dbench.results.record import Record, new_record
 from dbench.results.row import RANKS, Row
 from dbench.results.store import require_writable
 
 log = logging.getLogger(__name__)
-# What the two papers choose their pictured seeds by. The first that a row has is the default.
-_USUAL_SCORES = ("lms_tree", "lms_spearman", "dcimig")
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Choice:
     record: Record
     tag: str  # ends its files' names
     reason: str
+    unfinished: Unfinished | None = None
 
 
 def figure_names() -> list[str]:
@@ -55,12 +55,13 @@ def plot(results: Sequence[str | Path], request: PlotRequest) -> Iterator[Path]:
     names = _chosen("figure", request.figures, figure_names())
     ranks = _chosen("selection", request.select, RANKS)
     modules = {name: importlib.import_module(f"dbench.figures.{name}") for name in names}
-    collection = collect(results)
+    unfinished = {run.spec.id: run for run in open_unfinished(results)}
+    collection = collect(results, [(run.folder, new_record(run.spec)) for run in unfinished.values()])
     for problem in collection.problems:
         if problem.fault:
             log.warning("%s", problem.describe(full_paths=True))
     tables = collection.tables
-    choices = [[choose_seeds(row, ranks, request.by) for row in table.rows] for table in tables]
+    choices = [[_choices(row, ranks, request.by, unfinished) for row in table.rows] for table in tables]
     require_writable(request.out)
     plotter = _Plotter(request, modules)
     for table, seeds in zip(tables, choices, strict=True):
@@ -92,7 +93,9 @@ class _Plotter:
         )
         for choice in choices:
             log.info("%s: %s.", subject, choice.reason)
-            run = TrainedRun(row.folder_of(choice.record), choice.record, self._request.dataset)
+            run = TrainedRun(
+                row.folder_of(choice.record), choice.record, self._request.dataset, choice.unfinished
+            )
             yield from self._each("draw", subject, partial(self._draw_run, run, folder, choice, subject))
 
     def draw_table(self, table: ScoreTable) -> Iterator[Path]:
@@ -151,29 +154,35 @@ class _Plotter:
             log.warning("Skipped %s for %s: %s.", ", ".join(names), subject, text)
 
 
+def _choices(
+    row: Row, ranks: Sequence[str], by: str | None, unfinished: Mapping[str, Unfinished]
+) -> list[Choice]:
+    finished, choices = [], []
+    for record in row.records:
+        if (run := unfinished.get(record["id"])) and run.folder == row.folder_of(record):
+            reason = f"seed {record['seed']}, {run.description}"
+            choices.append(Choice(record, f"seed-{record['seed']}-unfinished", reason, run))
+        else:
+            finished.append(record)
+    return (choose_seeds(replace(row, records=finished), ranks, by) if finished else []) + choices
+
+
 def choose_seeds(row: Row, ranks: Sequence[str], by: str | None) -> list[Choice]:
-    directions = {
-        name: about["higher_is_better"]
-        for record in row.ok
-        for metric in record["metrics"].values()
-        for name, about in metric["scores"].items()
-        if name in record["scores"] and about["higher_is_better"] is not None
-    }
-    if row.ok and by is not None and by not in directions:
-        raise InputError(
-            f"{row.model['name']} on {row.spec.dataset['name']} has no score {by!r} to rank "
-            f"seeds by. {suggest(by, directions)} `dbench evaluate` adds scores."
-        )
-    by = by or next((name for name in (*_USUAL_SCORES, *directions) if name in directions), None)
+    by = by or row.usual_rule
+    totals = row.merits(by) if by else {}
     if len(row.ok) <= 1 or by is None:
         first = (row.ok or row.records)[0]
         reason = ", as there is no score to rank by" if len(row.ok) > 1 else ""
         return [Choice(first, f"seed-{first['seed']}", f"seed {first['seed']}{reason}")]
-    totals = row.totals({by: directions[by]})
-    rule = f"of {len(totals)} by {by} {'↑' if directions[by] else '↓'}"
+    higher = row.directions.get(by, True)
+    rule = f"of {len(totals)} by {by} {'↑' if higher else '↓'}"
     others = f" ({lacking} more failed or lack it)" if (lacking := len(row.records) - len(totals)) else ""
     return [
-        Choice(one, rank, f"seed {one['seed']}, {rank} {rule} = {one['scores'][by]:.3g}{others}")
+        Choice(
+            one,
+            rank,
+            f"seed {one['seed']}, {rank} {rule} = {totals[one['id']] * (1 if higher else -1):.3g}{others}",
+        )
         for rank in ranks
         if (one := row.choose_seed(totals, rank))
     ]

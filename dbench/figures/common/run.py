@@ -1,5 +1,6 @@
 """What figures are drawn from. Each part is loaded when a figure first needs it."""
 
+import csv
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from torch import Tensor
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
+from dbench.evaluation.unfinished import Unfinished
 from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
 from dbench.metrics.contract import NotApplicable
 from dbench.metrics.information import Entropies
@@ -21,6 +24,7 @@ from dbench.models.contract import Model
 from dbench.networks.pixels import to_unit_range
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
+from dbench.training.history import SCORED_ROWS
 
 _ROWS = 5000
 _TAIL = 0.005
@@ -98,17 +102,41 @@ class TrainedRun:
     folder: RunFolder
     record: Record
     source: str | Path | None = None  # the user's own data, if the run was given it by path
+    unfinished: Unfinished | None = None
 
     @cached_property
     def encoded(self) -> Encoded:
         if self.record["status"] != "ok":
             raise NotApplicable("the run failed")
-        if not self.folder.weights.exists():
+        if not self.unfinished and not self.folder.weights.exists():
             raise NotApplicable(f"the run has no {self.folder.weights.name}")
         spec = RunSpec.from_record(self.record)
         require_same_code(spec)
         dataset = dataset_of(spec, self.source)
-        return Encoded(load_weights(spec, self.folder, dataset)[0], dataset)
+        model = (
+            self.unfinished.model(dataset) if self.unfinished else load_weights(spec, self.folder, dataset)[0]
+        )
+        return Encoded(model, dataset)
+
+
+def read_history(path: Path) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    """What the model logged, and any scores: name -> its steps and its values. Either may skip steps."""
+    try:
+        with path.open(encoding="utf-8", newline="") as stream:
+            rows = list(reader := csv.DictReader(stream))
+            names = [name for name in reader.fieldnames or () if name != "step"]
+        curves = {
+            name: np.array([(float(row["step"]), float(row[name])) for row in rows if row[name]]).T
+            for name in names
+        }
+    except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
+        raise InputError(f"{path} is not a readable loss history. Restore it, or delete it.") from error
+    border = names.index(SCORED_ROWS) if SCORED_ROWS in names else len(names)
+    logged, scores = (
+        {name: curves[name] for name in part if curves[name].size}
+        for part in (names[:border], names[border + 1 :])
+    )
+    return logged, scores
 
 
 def information_shares(encoded: Encoded) -> Floats:

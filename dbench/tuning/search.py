@@ -1,0 +1,225 @@
+"""A search from start to finish: every trial on one seed, the best few on more, and the winner on the ranked seeds.
+
+Nothing is kept between rounds but the runs themselves, so repeating the command resumes it.
+"""
+
+import itertools
+import logging
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dbench.config.gin_reader import Binding
+from dbench.config.layers import Layer
+from dbench.config.resolve import resolve
+from dbench.config.spec import RunSpec, plain
+from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.dataset import Dataset
+from dbench.errors import InputError
+from dbench.evaluation.row_scores import store_row_scores
+from dbench.execution.describe import describe_cost, describe_plan
+from dbench.execution.jobs import Job
+from dbench.execution.options import Options
+from dbench.execution.plan import Order, needs_fetching, plan_jobs
+from dbench.execution.runner import Outcome, execute
+from dbench.execution.wording import row_title
+from dbench.registry import MODELS
+from dbench.reporting import terminal, views
+from dbench.results.row import BLANK_CARD, UDR, read_row, update_row
+from dbench.results.store import trials_folder
+from dbench.settings import resolve_settings
+from dbench.tuning.rules import Rule
+from dbench.tuning.space import MAX_TRIALS, draws, space_of
+
+log = logging.getLogger(__name__)
+
+FIRST_SEED = 100
+_FINALISTS = 3
+_FURTHER_SEEDS = 2
+
+
+@dataclass
+class Trial:
+    spec: RunSpec
+    # One entry for each round that it took part in: seed -> the rule's value.
+    rounds: list[dict[int, float | None]] = field(default_factory=list)
+
+
+class Search:
+    """The trials of one model on one dataset. The first is the model as it comes."""
+
+    def __init__(self, order: Order, user_layers: Sequence[Layer], count: int, rule: Rule) -> None:
+        if not 1 <= count <= MAX_TRIALS:
+            raise InputError(f"--trials must be from 1 to {MAX_TRIALS:,}, not {count}.")
+        if max(order.seeds) >= FIRST_SEED:
+            raise InputError(
+                f"Seeds from {FIRST_SEED} up are for the trials, and cannot be ranked. Give --seeds 20."
+            )
+        self.order, self.rule, self.space = order, rule, space_of(order.spec, user_layers)
+        model, specs = order.spec.model["name"], dict[str, RunSpec]()
+        metrics = [*order.spec.metrics, *filter(None, [rule.metric])]
+        for settings in itertools.chain([{}], draws(model, self.space)):
+            layer = [
+                Binding((), key.partition(".")[0], key.partition(".")[2], value, "the search space")
+                for key, value in settings.items()
+            ]
+            spec = resolve(
+                model, order.dataset_source, order.spec.protocol["name"], [*user_layers, layer], metrics
+            )
+            specs[spec.configuration_id] = spec
+            if len(specs) == count:
+                break
+        else:
+            raise InputError(
+                f"The search space of {model} holds only {len(specs)} settings. Widen it, or lower --trials."
+            )
+        self.trials = [Trial(spec) for spec in specs.values()]
+        self.contenders = self.trials
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return load_dataset(self.order.dataset_source, **self.order.spec.dataset["settings"])
+
+    def keep_best(self, count: int) -> None:
+        """Fewest failures first, then the best mean. A tie goes to the earlier trial."""
+
+        def standing(trial: Trial) -> tuple[int, float]:
+            values = list(trial.rounds[-1].values()) if trial.rounds else []
+            known = [value for value in values if value is not None]
+            return len(values) - len(known), statistics.fmean(known or [0]) * (
+                -1 if self.rule.higher_is_better else 1
+            )
+
+        entered = [trial for trial in self.trials if any(trial is one for one in self.contenders)]
+        self.contenders = sorted(entered, key=standing)[:count]
+
+    def record(self, split: str) -> dict[str, Any]:
+        """The "search" section of row.json."""
+        return {
+            "rule": self.rule.name,
+            "higher_is_better": self.rule.higher_is_better,
+            "uses_labels": self.rule.uses_labels,
+            "split": split,
+            "space": plain(self.space),
+            "trials": [
+                {
+                    "settings": {key: plain(_setting(trial.spec, key)) for key in self.space},
+                    "rounds": [{str(seed): value for seed, value in one.items()} for one in trial.rounds],
+                }
+                for trial in self.trials
+            ],
+            "winner": next(index for index, trial in enumerate(self.trials) if trial is self.contenders[0]),
+        }
+
+
+def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
+    """A plan takes the earliest trials for those that a round has yet to choose."""
+    rule, plans, planned = searches[0].rule, list[str](), list[Job]()
+    for search in searches:
+        if not (options.only_plans and needs_fetching(search.order)):
+            rule.check(search.dataset)
+    rounds = [(rule.seeds_needed, _FINALISTS), (rule.seeds_needed + _FURTHER_SEEDS, 1)]
+    for number, (seed_count, kept) in enumerate(rounds[: 1 + (len(searches[0].trials) > 1)], 1):
+        seeds = tuple(range(FIRST_SEED, FIRST_SEED + seed_count))
+        entries = [(search, trial) for search in searches for trial in search.contenders]
+        orders = [_trial_order(search, trial, seeds, options) for search, trial in entries]
+        folder = trials_folder(out, mark=not options.only_plans)
+        every_job = plan_jobs(orders, folder, options.only_plans)
+        jobs = [_jobs_of(order, every_job) for order in orders]
+        title = f"Round {number}: {len(entries)} trials, each on {seed_count} of the seeds from {FIRST_SEED}."
+        if not options.only_plans:
+            log.info("%s", title)
+            if (unfinished := _run_trials(every_job, options)) is not None:
+                return unfinished
+        if not plans and all(jobs) and not any(job.is_pending(options.retry_failed) for job in every_job):
+            for (search, trial), own in zip(entries, jobs, strict=True):
+                trial.rounds.append(
+                    rule.values(own, search.dataset, trial.spec.metrics.get(rule.metric or ""))
+                )
+        else:
+            plans.append(
+                f"# {title}" if plans else f"# {title}\n{describe_plan(orders, every_job, options, False)}"
+            )
+            planned += every_job
+        for search in searches:
+            search.keep_best(kept)
+    winners = [replace(search.order, spec=search.contenders[0].spec) for search in searches]
+    if options.only_plans:
+        jobs_of_winners = plan_jobs(winners, out, dry_run=True)
+        title = f"# Last: {len(winners)} winners, each on {len(winners[0].seeds)} seeds."
+        plans.append(
+            title if plans else f"{title}\n{describe_plan(winners, jobs_of_winners, options, False)}"
+        )
+        if options.estimate:
+            distinct = {job.folder: job for job in (*planned, *jobs_of_winners)}
+            plans.append(describe_cost(winners, list(distinct.values()), options))
+        return Outcome(report="\n".join(plans))
+    return _run_winners(searches, winners, out, options)
+
+
+def _trial_order(search: Search, trial: Trial, seeds: tuple[int, ...], options: Options) -> Order:
+    """A trial gets the rule's metric alone, and not even that if the rule is to keep off the test rows."""
+    is_here = not (options.only_plans and needs_fetching(search.order))
+    validated = is_here and search.rule.split(search.dataset) == "validation"
+    metrics = {
+        name: one for name, one in trial.spec.metrics.items() if name == search.rule.metric and not validated
+    }
+    return Order(replace(trial.spec, metrics=metrics), search.order.dataset_source, seeds)
+
+
+def _run_trials(jobs: Sequence[Job], options: Options) -> Outcome | None:
+    """None once every run has succeeded or failed. Until then, the Outcome that says what is in the way."""
+    outcome = execute(jobs, options)
+    failed = [job for job in jobs if job.state() == "failed"]
+    losses = [fault for job in failed for fault in job.faults(job.folder.read() or {})]
+    for fault in losses:
+        log.warning("A trial counts, and loses: %s", fault)
+    problems = [problem for problem in outcome.problems if problem not in losses]
+    return Outcome(problems=problems, queued=outcome.queued) if problems or outcome.queued else None
+
+
+def _run_winners(
+    searches: Sequence[Search], winners: Sequence[Order], out: Path, options: Options
+) -> Outcome:
+    for search in searches:
+        if all(value is None for value in search.contenders[0].rounds[-1].values()):
+            raise InputError(
+                f"No trial of {row_title(search.order.spec)} has a value of {search.rule.name}. Mend what made them "
+                "fail and add --retry-failed, narrow the search space, or tune by another rule."
+            )
+    every_job, reports = plan_jobs(winners, out), []
+    jobs = [_jobs_of(order, every_job) for order in winners]
+    for search, own in zip(searches, jobs, strict=True):
+        section = search.record(search.rule.split(search.dataset))
+        _store(own[0], section)
+        reports.append(terminal.format_titled(views.trials(section, row_title(search.order.spec))))
+    log.info("Training the winners.")
+    outcome = execute(every_job, options)
+    for search, own in zip(searches, jobs, strict=True):
+        if search.rule.name == UDR and all(job.folder.record.exists() for job in own):
+            store_row_scores([job.folder for job in own], True, False, own[0].dataset_source)
+    outcome.report = "\n\n".join(reports)
+    return outcome
+
+
+def _jobs_of(order: Order, jobs: Sequence[Job]) -> list[Job]:
+    return [job for job in jobs if job.order_id == order.id]
+
+
+def _setting(spec: RunSpec, key: str) -> Any:
+    owner, _, name = key.partition(".")
+    if owner == "training":
+        return getattr(spec.training_settings, name)
+    return resolve_settings(owner, MODELS.get(owner).target, spec.model["settings"], complete=True)[name]
+
+
+def _store(job: Job, section: dict[str, Any]) -> None:
+    """A shorter search does not undo what a longer one has seen."""
+    folder, count = job.folder.path.parent, len(section["trials"])
+    stored = read_row(folder) or {}
+    if len(stored.get("search", section)["trials"]) <= count:
+        card = BLANK_CARD | stored.get("card", {}) | {"settings_tried": count}
+        update_row(folder, job.spec.configuration_id, search=section, card=card)

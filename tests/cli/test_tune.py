@@ -1,0 +1,234 @@
+import itertools
+import json
+import statistics
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import dbench
+from dbench.cli.main import main
+from dbench.config.layers import built_in_files
+from dbench.config.resolve import resolve
+from dbench.execution.jobs import Job
+from dbench.figures.search import expected_best, worst_to_best
+from dbench.registry import MODELS
+from dbench.settings import resolve_settings
+from dbench.tuning.space import draws, space_of
+
+BUILT_IN = [name for name in MODELS.names() if MODELS.is_installed(name)]
+PLUGIN = """\
+import numpy as np
+import torch
+import dbench
+
+@dbench.register_model("dial")
+class Dial(dbench.Model):
+    '''Its first code is its setting, plus a little of its seed's noise. Beyond 9 it diverges.'''
+
+    search_space = {"level": ("linear", 0, 10), "training.learning_rate": ("log", 1e-9, 1e-8)}
+
+    def __init__(self, context, *, level: float = 1.0, other: int = 1):
+        super().__init__(context)
+        self.level, self.weight = level, torch.nn.Parameter(torch.rand(2))
+
+    def encode(self, images):
+        brightness = images.flatten(1).mean(1)
+        return torch.stack([self.level + self.weight[0] / 100 + 0 * brightness, brightness], 1)
+
+    def loss(self, batch, step):
+        return dbench.Losses(self.weight.sum() * (torch.nan if self.level > 9 else 1))
+
+@dbench.register_metric("height", range=(None, None))
+def height(representation, rng):
+    return representation.codes[:, 0].mean() + 1000 * (len(representation) == 24)
+
+@dbench.register_metric("depth", range=(None, None), higher_is_better=False)
+def depth(representation, rng):
+    return representation.codes[:, 0].mean()
+
+def greys(**fields):
+    factors = np.indices((8, 24)).reshape(2, -1).T
+    pixels = np.broadcast_to((10 * factors[:, 1]).astype(np.uint8)[:, None, None, None], (192, 8, 8, 1))
+    return dbench.Dataset(pixels, factors, ("a", "b"), **fields)
+
+@dbench.register_dataset("greys")
+def plain():
+    return greys()
+
+@dbench.register_dataset("split-greys")
+def split():
+    return greys(splits={"train": np.arange(128), "validation": np.arange(128, 152), "test": np.arange(152, 192)})
+"""
+TUNE = "tune --plugin dial.py --model dial --dataset greys --protocol smoke --steps 2 --metrics height --seeds 2".split()
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Job, "plugins", lambda job: None)  # no workers to wait for
+    Path("dial.py").write_text(PLUGIN)
+
+
+def row_files(folder="results"):
+    return [json.loads(path.read_text()) for path in sorted(Path(folder).rglob("row.json"))]
+
+
+def trial_records():
+    return {path: path.stat().st_mtime_ns for path in Path("results/trials").rglob("result.json")}
+
+
+def levels(search):
+    return [trial["settings"]["dial.level"] for trial in search["trials"]]
+
+
+def test_a_search_from_start_to_finish(capsys):
+    assert main([*TUNE, "--trials", "16", "--by", "height"]) == 0
+    out, errors = capsys.readouterr()
+    ((stored),) = row_files()
+    search, tried = stored["search"], levels(stored["search"])
+    assert (stored["card"]["settings_tried"], len(set(tried)), tried[0]) == (16, 16, 1)
+    diverged = [trial["rounds"] for trial in search["trials"] if trial["settings"]["dial.level"] > 9]
+    assert diverged == [[{"100": None}]] * len(diverged) != []
+    assert "A trial counts, and loses" in errors
+    sound = sorted(level for level in tried if level <= 9)
+    finalists = [trial for trial in search["trials"] if len(trial["rounds"]) == 2]
+    assert sorted(levels({"trials": finalists})) == sound[-3:]
+    assert [list(trial["rounds"][1]) for trial in finalists] == [["100", "101", "102"]] * 3
+    assert tried[search["winner"]] == sound[-1]
+    assert len(trial_records()) == 16 + 3 * 2
+    assert "16 trials, by height on the train rows (uses the labels)" in out
+
+    assert main(["leaderboard", "results", "--format", "json"]) == 0
+    (table,) = json.loads(Path("results/leaderboard/leaderboard.json").read_text())["tables"]
+    (row,) = table["rows"]
+    assert (row["label"], row["seeds"], row["settings"]["level"]) == ("dial (own networks)", [0, 1], sound[-1])
+    assert main(["verify", "results"]) == 0
+
+
+def test_a_longer_search_extends_a_shorter_one_and_repeats_nothing():
+    assert main([*TUNE, "--trials", "3", "--by", "depth"]) == 0
+    short, before = levels(row_files()[0]["search"]), trial_records()
+    assert main([*TUNE, "--trials", "6", "--by", "depth"]) == 0
+    search = max((one["search"] for one in row_files()), key=lambda one: len(one["trials"]))
+    assert levels(search)[:3] == short
+    assert levels(search)[search["winner"]] == min(levels(search))
+    assert before.items() <= trial_records().items()
+    assert main([*TUNE, "--trials", "3", "--by", "depth"]) == 0
+    assert 6 in [one["card"]["settings_tried"] for one in row_files()]
+
+
+def test_trials_are_judged_on_validation_rows_and_never_see_the_test_rows():
+    assert main([*TUNE, "--dataset", "split-greys", "--trials", "2", "--by", "height"]) == 0
+    (stored,) = row_files()
+    assert stored["search"]["split"] == "validation"
+    assert all(trial["rounds"][0]["100"] > 1000 for trial in stored["search"]["trials"])
+    assert [json.loads(path.read_text())["scores"] for path in trial_records()] == [{}] * 6
+
+
+def test_udr_needs_no_factors_and_then_chooses_the_seed_everywhere(capsys, caplog):
+    np.save("photos.npy", np.random.default_rng(0).integers(0, 256, (64, 8, 8), dtype=np.uint8))
+    request = "tune --model ae --dataset photos.npy --protocol smoke --steps 2 --metrics mse --trials 2 --seeds 3".split()
+    assert main(request) == 2
+    assert "--by udr" in capsys.readouterr().err
+    assert main([*request, "--by", "udr"]) == 0
+    (path,) = Path("results").rglob("row.json")
+    stored = json.loads(path.read_text())
+    assert not stored["search"]["uses_labels"]
+    records = [json.loads(one.read_text()) for one in sorted(path.parent.glob("*/result.json"))]
+    for rule, best in [
+        ("udr", max(records, key=lambda one: stored["udr"][one["id"]])["seed"]),
+        ("mse", min(records, key=lambda one: one["scores"]["mse"])["seed"]),
+    ]:
+        chosen = dbench.load_model(path.parent, "photos.npy", by=None if rule == "udr" else rule)
+        assert f"Seed {best} is the best of 3 by {rule}" in caplog.text
+        torch.testing.assert_close(chosen.state_dict(), dbench.load_model(path.parent / f"seed-{best}", "photos.npy").state_dict())
+        capsys.readouterr()
+        assert main(["plot", "results", "--figures", "losses", "--select", "best", "--by", rule]) == 0
+        assert f"seed {best}, best of 3 by {rule}" in capsys.readouterr().err
+        assert main(["leaderboard", "results", "--format", "terminal", "--by", rule]) == 0
+        (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("ae "))
+        assert line.split()[-2] == str(best)
+
+
+def test_the_search_survives_submit_and_unequal_budgets_are_pointed_out(capsys):
+    real = [word for word in TUNE if word not in ("--steps", "2")] + ["2", "--protocol", "components", "--by", "height"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dbench.training.loop.Trainer.train", lambda *_: None)  # 8,000 steps change nothing here
+        assert main([*real, "--trials", "3"]) == 0
+        assert main([*real, "--trials", "2", "--bind", "dial.other=2"]) == 0
+    submit = ["submit", "results", "--plugin", "dial.py"]
+    assert main([*submit, "--settings-tried", "1"]) == 2
+    assert "more than is stated" in capsys.readouterr().err
+    assert main(submit) == 0
+    assert [one["search"] for one in row_files("leaderboards")] == [one["search"] for one in row_files()]
+    page = Path("leaderboards/tables/greys-components.md").read_text()
+    assert "not tuned alike" in page
+    assert "dial (other=2, own networks): 2, by height" in page
+    assert main(["verify", "leaderboards/records"]) == 0
+    assert main(["plot", "leaderboards/records", "--figures", "search"]) == 0
+    path = next(Path("leaderboards").rglob("row.json"))
+    stored = json.loads(path.read_text())
+    stored["search"]["winner"] = int(not stored["search"]["winner"])
+    path.write_text(json.dumps(stored))
+    assert main(["verify", "leaderboards/records"]) == 1
+
+
+def test_a_plan_trains_nothing(capsys):
+    assert main([*TUNE, "--trials", "5", "--by", "height", "--estimate"]) == 0
+    plan = capsys.readouterr().out
+    assert "5 of 5 runs remain" in plan
+    assert f"for {5 + 3 * 2 + 2} runs" in plan
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "told"),
+    [
+        (["--trials", "0"], "--trials must be"),
+        (["--seeds", "101"], "cannot be ranked"),
+        (["--by", "dcimg"], "Did you mean dcimig"),
+        (["--by", "dci_rf"], "dci_rf/disentanglement"),
+        (["--bind", "search.space={}"], "search_space ="),
+        (["--bind", "search.space={'level': ('log', 0, 1)}"], "0 < low < high"),
+        (["--bind", "search.space={'levle': ('log', 1, 2)}"], "Did you mean level"),
+        (["--bind", "search.space={'training.steps': ('log', 1, 9)}"], "The protocol fixes"),
+        (["--bind", "search.space={'other': ('linear', 1, 3)}"], "holds only 3 settings"),
+        (["--bind", "search.space={'level': ('linear', 10, 20)}", "--bind", "dial.other=2", "--by", "sap/x"], "not one score"),
+    ],
+)
+def test_bad_input(capsys, flags, told):
+    assert main([*TUNE, *flags]) == 2
+    assert told in capsys.readouterr().err.splitlines()[-1]
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_has_a_space_that_holds_its_published_settings(name):
+    space, datasets = space_of(resolve(name, "xy", "paper"), []), built_in_files("datasets")
+    assert "training.learning_rate" in space
+    for dataset, protocol in [*itertools.product(datasets, ["paper"]), ("dsprites", "locatello")]:
+        spec = resolve(name, dataset, protocol, metrics="none")
+        own = resolve_settings(name, MODELS.get(name).target, spec.model["settings"], complete=True)
+        for key, (kind, *values) in space.items():
+            value = {**own, **spec.training}[key.partition(".")[2]] if key.startswith("training") else own[key.partition(".")[2]]
+            assert value in values if kind == "choice" else values[0] <= value <= values[1], (dataset, key)
+
+
+def test_draws_fill_each_kind_of_axis_evenly():
+    space = {"qlae.commitment": ("log", 1e-4, 1.0), "qlae.levels": ("linear", 2, 5), "training.schedule": ("choice", "constant", "cosine")}
+    logs, wholes, choices = zip(*(point.values() for point in itertools.islice(draws("qlae", space), 16)), strict=True)
+    assert np.histogram(np.log10(logs), [-4, -3, -2, -1, 0])[0].tolist() == [4] * 4
+    assert sorted(wholes) == sorted([2, 3, 4, 5] * 4)
+    assert choices.count("cosine") == 8
+
+
+@pytest.mark.parametrize("higher", [True, False])
+def test_the_expected_best_is_the_mean_over_all_subsets(higher):
+    values, best = np.random.default_rng(0).random(6).tolist(), max if higher else min
+    search = {"higher_is_better": higher, "trials": [{"rounds": [{"100": value}]} for value in [*values, None]]}
+    values.append((min if higher else max)(values))
+    for count in range(1, 8):
+        expected = statistics.fmean(map(best, itertools.combinations(values, count)))
+        assert expected_best(worst_to_best(search), count) == pytest.approx(expected)
