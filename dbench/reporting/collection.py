@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from dbench.errors import InputError
-from dbench.reporting.tables import ScoreTable, build_tables, compatible, scoring_of
+from dbench.reporting.tables import ScoreTable, build_tables, compatible, labelled, scoring_of
 from dbench.reporting.text import printable, shortened
 from dbench.results.record import Record, UnreadableRecord, read_record
 from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
@@ -76,6 +76,8 @@ def collect(roots: Iterable[str | Path], unfinished: Sequence[tuple[RunFolder, R
         for record in row.records:
             run_folders = [RunFolder(place.path.parent) for place, _ in copies[record["id"]]]
             row.run_folders[record["id"]] = max(run_folders, key=lambda folder: folder.weights.exists())
+    for table in tables:
+        table.rows = labelled(table.rows)  # again, as a row's search decides what its label spells out
     for table in (table for table in tables if table.differences):
         folders = {
             place.sibling_of_seed("") for row in table.rows for place, _ in copies[row.records[0]["id"]]

@@ -187,7 +187,7 @@ def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
             for scoring, seeds in _alike_in_scoring(groups[key][configuration])
         ]
         parts.sort(key=lambda part: -len(part[1][0].ok))
-        tables += [ScoreTable(_labelled_rows(rows), scoring) for scoring, rows in _merged(parts)]
+        tables += [ScoreTable(labelled(rows), scoring) for scoring, rows in _merged(parts)]
     tables.sort(key=lambda one: (one.dataset, one.protocol, one.remarks, -sum(len(r.ok) for r in one.rows)))
     _name_tables(tables)
     return tables
@@ -224,7 +224,7 @@ def _alike_in_scoring(seeds: Sequence[Record]) -> list[tuple[Scoring, list[Recor
     ]
 
 
-def _labelled_rows(rows: list[Row]) -> list[Row]:
+def labelled(rows: list[Row]) -> list[Row]:
     labels = distinct_labels(
         [row.model["name"] for row in rows],
         [row.remarks for row in rows],

@@ -36,13 +36,14 @@ def space_of(spec: RunSpec, user_layers: Sequence[Layer]) -> Space:
             f"{model} has no search space. Give its class the attribute search_space = {_EXAMPLE}, or bind that "
             f"dictionary to {model}/search.space in a --gin-file."
         )
-    space = {key if "." in str(key) else f"{model}.{key}": axis for key, axis in declared.items()}
+    named = {key if "." in str(key) else f"{model}.{key}": axis for key, axis in declared.items()}
+    space = {key: _checked(model, key, axis) for key, axis in named.items()}
     bound = {binding.key for layer in user_layers for binding in layer if scopes.admit(binding)}
     if fixed := sorted(bound & space.keys()):
         log.warning("%s: %s is bound, and so is not searched.", model, " and ".join(fixed))
     if _RATE not in space.keys() | bound:
         log.warning("The search space of %s lacks %s, which the built-in models search.", model, _RATE)
-    return {key: _checked(model, key, space[key]) for key in sorted(space.keys() - bound)}
+    return {key: space[key] for key in sorted(space.keys() - bound)}
 
 
 def draws(model: str, space: Space) -> Iterator[dict[str, Any]]:

@@ -61,7 +61,23 @@ def plain():
 def split():
     return greys(splits={"train": np.arange(128), "validation": np.arange(128, 152), "test": np.arange(152, 192)})
 """
-TUNE = "tune --plugin dial.py --model dial --dataset greys --protocol smoke --steps 2 --metrics height --seeds 2".split()
+TUNE = [
+    "tune",
+    "--plugin",
+    "dial.py",
+    "--model",
+    "dial",
+    "--dataset",
+    "greys",
+    "--protocol",
+    "smoke",
+    "--steps",
+    "2",
+    "--metrics",
+    "height",
+    "--seeds",
+    "2",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -88,7 +104,8 @@ def test_a_search_from_start_to_finish(capsys):
     out, errors = capsys.readouterr()
     ((stored),) = row_files()
     search, tried = stored["search"], levels(stored["search"])
-    assert (stored["card"]["settings_tried"], len(set(tried)), tried[0]) == (16, 16, 1)
+    distinct = {json.dumps(trial["settings"]) for trial in search["trials"]}
+    assert (stored["card"]["settings_tried"], len(distinct), tried[0]) == (16, 16, 1)
     diverged = [trial["rounds"] for trial in search["trials"] if trial["settings"]["dial.level"] > 9]
     assert diverged == [[{"100": None}]] * len(diverged) != []
     assert "A trial counts, and loses" in errors
@@ -103,7 +120,11 @@ def test_a_search_from_start_to_finish(capsys):
     assert main(["leaderboard", "results", "--format", "json"]) == 0
     (table,) = json.loads(Path("results/leaderboard/leaderboard.json").read_text())["tables"]
     (row,) = table["rows"]
-    assert (row["label"], row["seeds"], row["settings"]["level"]) == ("dial (own networks)", [0, 1], sound[-1])
+    assert (row["label"], row["seeds"], row["settings"]["level"]) == (
+        "dial (own networks)",
+        [0, 1],
+        sound[-1],
+    )
     assert main(["verify", "results"]) == 0
 
 
@@ -129,7 +150,23 @@ def test_trials_are_judged_on_validation_rows_and_never_see_the_test_rows():
 
 def test_udr_needs_no_factors_and_then_chooses_the_seed_everywhere(capsys, caplog):
     np.save("photos.npy", np.random.default_rng(0).integers(0, 256, (64, 8, 8), dtype=np.uint8))
-    request = "tune --model ae --dataset photos.npy --protocol smoke --steps 2 --metrics mse --trials 2 --seeds 3".split()
+    request = [
+        "tune",
+        "--model",
+        "ae",
+        "--dataset",
+        "photos.npy",
+        "--protocol",
+        "smoke",
+        "--steps",
+        "2",
+        "--metrics",
+        "mse",
+        "--trials",
+        "2",
+        "--seeds",
+        "3",
+    ]
     assert main(request) == 2
     assert "--by udr" in capsys.readouterr().err
     assert main([*request, "--by", "udr"]) == 0
@@ -143,7 +180,9 @@ def test_udr_needs_no_factors_and_then_chooses_the_seed_everywhere(capsys, caplo
     ]:
         chosen = dbench.load_model(path.parent, "photos.npy", by=None if rule == "udr" else rule)
         assert f"Seed {best} is the best of 3 by {rule}" in caplog.text
-        torch.testing.assert_close(chosen.state_dict(), dbench.load_model(path.parent / f"seed-{best}", "photos.npy").state_dict())
+        torch.testing.assert_close(
+            chosen.state_dict(), dbench.load_model(path.parent / f"seed-{best}", "photos.npy").state_dict()
+        )
         capsys.readouterr()
         assert main(["plot", "results", "--figures", "losses", "--select", "best", "--by", rule]) == 0
         assert f"seed {best}, best of 3 by {rule}" in capsys.readouterr().err
@@ -153,9 +192,17 @@ def test_udr_needs_no_factors_and_then_chooses_the_seed_everywhere(capsys, caplo
 
 
 def test_the_search_survives_submit_and_unequal_budgets_are_pointed_out(capsys):
-    real = [word for word in TUNE if word not in ("--steps", "2")] + ["2", "--protocol", "components", "--by", "height"]
+    real = [word for word in TUNE if word not in ("--steps", "2")] + [
+        "2",
+        "--protocol",
+        "components",
+        "--by",
+        "height",
+    ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dbench.training.loop.Trainer.train", lambda *_: None)  # 8,000 steps change nothing here
+        patch.setattr(
+            "dbench.training.loop.Trainer.train", lambda *_: None
+        )  # 8,000 steps change nothing here
         assert main([*real, "--trials", "3"]) == 0
         assert main([*real, "--trials", "2", "--bind", "dial.other=2"]) == 0
     submit = ["submit", "results", "--plugin", "dial.py"]
@@ -195,7 +242,17 @@ def test_a_plan_trains_nothing(capsys):
         (["--bind", "search.space={'levle': ('log', 1, 2)}"], "Did you mean level"),
         (["--bind", "search.space={'training.steps': ('log', 1, 9)}"], "The protocol fixes"),
         (["--bind", "search.space={'other': ('linear', 1, 3)}"], "holds only 3 settings"),
-        (["--bind", "search.space={'level': ('linear', 10, 20)}", "--bind", "dial.other=2", "--by", "sap/x"], "not one score"),
+        (
+            [
+                "--bind",
+                "search.space={'level': ('linear', 10, 20)}",
+                "--bind",
+                "dial.other=2",
+                "--by",
+                "sap/x",
+            ],
+            "not one score",
+        ),
     ],
 )
 def test_bad_input(capsys, flags, told):
@@ -212,13 +269,23 @@ def test_every_built_in_has_a_space_that_holds_its_published_settings(name):
         spec = resolve(name, dataset, protocol, metrics="none")
         own = resolve_settings(name, MODELS.get(name).target, spec.model["settings"], complete=True)
         for key, (kind, *values) in space.items():
-            value = {**own, **spec.training}[key.partition(".")[2]] if key.startswith("training") else own[key.partition(".")[2]]
+            value = (
+                {**own, **spec.training}[key.partition(".")[2]]
+                if key.startswith("training")
+                else own[key.partition(".")[2]]
+            )
             assert value in values if kind == "choice" else values[0] <= value <= values[1], (dataset, key)
 
 
 def test_draws_fill_each_kind_of_axis_evenly():
-    space = {"qlae.commitment": ("log", 1e-4, 1.0), "qlae.levels": ("linear", 2, 5), "training.schedule": ("choice", "constant", "cosine")}
-    logs, wholes, choices = zip(*(point.values() for point in itertools.islice(draws("qlae", space), 16)), strict=True)
+    space = {
+        "qlae.commitment": ("log", 1e-4, 1.0),
+        "qlae.levels": ("linear", 2, 5),
+        "training.schedule": ("choice", "constant", "cosine"),
+    }
+    logs, wholes, choices = zip(
+        *(point.values() for point in itertools.islice(draws("qlae", space), 16)), strict=True
+    )
     assert np.histogram(np.log10(logs), [-4, -3, -2, -1, 0])[0].tolist() == [4] * 4
     assert sorted(wholes) == sorted([2, 3, 4, 5] * 4)
     assert choices.count("cosine") == 8
@@ -227,7 +294,10 @@ def test_draws_fill_each_kind_of_axis_evenly():
 @pytest.mark.parametrize("higher", [True, False])
 def test_the_expected_best_is_the_mean_over_all_subsets(higher):
     values, best = np.random.default_rng(0).random(6).tolist(), max if higher else min
-    search = {"higher_is_better": higher, "trials": [{"rounds": [{"100": value}]} for value in [*values, None]]}
+    search = {
+        "higher_is_better": higher,
+        "trials": [{"rounds": [{"100": value}]} for value in [*values, None]],
+    }
     values.append((min if higher else max)(values))
     for count in range(1, 8):
         expected = statistics.fmean(map(best, itertools.combinations(values, count)))

@@ -205,6 +205,6 @@ def test_status_and_settings_import_nothing_heavy():
     script = (
         "import sys; from dbench.datasets.catalogue import *\n"
         "for name in DATASETS.names(): dataset_status(name), resolve_dataset_settings(name, {})\n"
-        "print(sorted({'torch', 'h5py', 'pooch', 'scipy', 'PIL', 'sklearn'} & set(sys.modules)))"
+        "print(sorted({'torch', 'h5py', 'requests', 'scipy', 'PIL', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"

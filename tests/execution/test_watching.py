@@ -134,10 +134,20 @@ def test_a_logged_value_does_not_pass_for_the_score_of_the_same_name():
 
 
 def test_an_unfinished_run_is_drawn_alone_and_beside_finished_ones(stopped, capsys):
-    plot = ["plot", str(stopped.out), "--figures", "scores,reconstructions", "--out", str(stopped.folder / "figures")]
+    plot = [
+        "plot",
+        str(stopped.out),
+        "--figures",
+        "scores,reconstructions",
+        "--out",
+        str(stopped.folder / "figures"),
+    ]
     assert main(plot) == 0
     paths, notices = capsys.readouterr()
-    assert [Path(path).name for path in paths.split()] == ["reconstructions-seed-0-unfinished.png", "scores-by-step.png"]
+    assert [Path(path).name for path in paths.split()] == [
+        "reconstructions-seed-0-unfinished.png",
+        "scores-by-step.png",
+    ]
     assert "unfinished, from its checkpoint at step 12" in notices
     assert stopped.serially("--seeds", "1-1", "--score-every", 6) == 0
     capsys.readouterr()
