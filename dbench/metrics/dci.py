@@ -13,7 +13,7 @@ from dbench.metrics.columns import Floats, Indices, correlations, divide, r_squa
 from dbench.metrics.contract import Score, register_metric
 from dbench.metrics.fitting import class_labels, draw_seed, fit_classifier, fit_quietly
 from dbench.metrics.representation import MaxRows, Representation
-from dbench.metrics.trees import Search, forest, search_forest
+from dbench.metrics.trees import Search, forest, tuned_forest
 from dbench.settings import PositiveInt
 
 _NEEDS = ("factors", "two_factors", "two_codes")
@@ -22,7 +22,7 @@ _HEADLINE = ("disentanglement", "informativeness_heldout")
 _LASSO_PENALTIES = (0.0001, 0.001, 0.01, 0.1, 0.2, 0.4, 0.8, 1.0)
 
 
-@register_metric("dci_rf", needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
+@register_metric("dci_rf", version=2, needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
 def dci_rf(
     representation: Representation,
     rng: np.random.Generator,
@@ -33,7 +33,7 @@ def dci_rf(
     """DCI from random forests with a tuned depth, as in Ubisoft's metrics."""
 
     def choose(codes: Floats, factor: Floats) -> Any:
-        return forest(*search_forest(codes, factor, search, draw_seed(rng)), draw_seed(rng))
+        return tuned_forest(codes, factor, search, draw_seed(rng), draw_seed(rng))
 
     return _by_regression(representation.sample(max_rows), choose)
 

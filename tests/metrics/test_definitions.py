@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 from dbench.metrics.infomec import neighbour_information
 from dbench.metrics.strata import Strata
-from dbench.metrics.trees import _out_of_bag_errors, forest
+from dbench.metrics.trees import OutOfBag, forest
 from tests.metrics.examples import grid, noisy, report, scores, value
 
 TORUS = grid(8, 8)
@@ -145,12 +145,25 @@ def test_the_out_of_bag_estimate_is_the_error_on_new_rows():
     rng = np.random.default_rng(0)
     codes = rng.random((40_000, 2), dtype=np.float32)
     factor = codes.sum(axis=1) + 0.2 * rng.normal(size=40_000)
-    estimates = _out_of_bag_errors(forest(128, 2, 0), codes[:10_000], factor[:10_000])
-    for depth, estimate in zip((8, 16, 128), estimates, strict=True):
+    estimate = OutOfBag(codes[:10_000], factor[:10_000], 2)
+    for seed in range(6):
+        estimate.add_tree(128, seed)
+    for depth, error in estimate.errors().items():
         model = forest(depth, 2, 1).fit(codes[:10_000], factor[:10_000])
-        assert estimate == pytest.approx(
+        assert error == pytest.approx(
             np.mean((model.predict(codes[10_000:]) - factor[10_000:]) ** 2), rel=0.05
         )
+        assert np.mean(estimate.importances[depth], axis=0) == pytest.approx(model.feature_importances_, abs=0.01)
+
+
+def test_dci_rf_is_steady_between_seeds_when_settings_tie():
+    rng = np.random.default_rng(1)
+    factors = rng.random((2000, 3))
+    factors[:, 1] = 0.75 * factors[:, 0] + 0.25 * factors[:, 1]
+    codes = factors @ (np.eye(3) + 0.3 * rng.normal(size=(3, 3))).T + 0.05 * rng.normal(size=(2000, 3))
+    values = [scores(factors, codes, ["dci_rf"], seed)["dci_rf/disentanglement"] for seed in range(5)]
+    assert np.std(values, ddof=1) < 0.02
+    assert 0.5 < np.mean(values) < 0.7  # a single winner gives anything from 0.47 to 0.75
 
 
 def test_draws_stay_within_a_stratum():

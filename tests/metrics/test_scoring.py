@@ -42,7 +42,7 @@ def test_disentanglement_is_shown_with_informativeness():
     described = describe_metric("DCI-RF")
     headline = [name for name, score in described["scores"].items() if score["headline"]]
     assert headline == ["dci_rf/disentanglement", "dci_rf/informativeness_heldout"]
-    assert (described["version"], described["source_digest"]) == (1, None)
+    assert (described["version"], described["source_digest"]) == (2, None)
 
 
 @pytest.mark.parametrize(
