@@ -18,6 +18,7 @@ _HOMES = {
     "NotApplicable": "metrics.contract",
     "Representation": "metrics.representation",
     "Score": "metrics.contract",
+    "ScoreWarning": "metrics.notices",
     "cross_entropy": "networks.pixels",
     "evaluate": "api",
     "load_dataset": "datasets.catalogue",

@@ -8,13 +8,18 @@ Both have one row per sample. Without factors, only label-free metrics apply.
 
 import argparse
 import json
-from typing import Any
+import logging
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, user_path
 from dbench.plugins import load_plugin
 from dbench.version import __version__
+
+if TYPE_CHECKING:
+    from dbench.metrics.representation import Representation
 
 _BETTER = {True: "higher", False: "lower", None: ""}
 
@@ -43,10 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.config.scoring import metric_settings
-    from dbench.metrics.api import score_report
+    from dbench.metrics.api import log_omissions
     from dbench.metrics.contract import DEFAULT_METRICS
-    from dbench.metrics.representation import Representation
-    from dbench.metrics.scoring import describe_metric, reference_scores, select_metrics
+    from dbench.metrics.scoring import describe_metric, reference_scores, score_representation, select_metrics
     from dbench.registry import METRICS
 
     for plugin in arguments.plugin:
@@ -54,13 +58,15 @@ def execute(arguments: argparse.Namespace) -> int:
     names = select_metrics(DEFAULT_METRICS if arguments.metrics is None else arguments.metrics)
     if not names:
         raise InputError("--metrics names no metric. See `dbench list metrics`.")
-    given = _read_files(arguments)
-    representation = Representation(**given)
+    representation = _read_files(arguments)
     if arguments.metrics is None and not representation.n_factors:
         names += [name for name in METRICS.names() if not describe_metric(name)["needs"]]
     settings = metric_settings(names, arguments.gin_file, arguments.bind)
     references = reference_scores(representation, settings, arguments.seed) if arguments.references else {}
-    report = score_report(**given, metrics=names, seed=arguments.seed, settings=settings)
+    report = score_representation(representation, settings, arguments.seed)
+    for notice in report.notices:
+        logging.getLogger(__name__).warning("%s", notice)
+    log_omissions(report)
     result = {
         "scores": report.scores,
         "skipped": report.skipped,
@@ -71,6 +77,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "codes": representation.n_codes,
         "factor_names": representation.factor_names,
         "continuous_factors": representation.continuous_factors,
+        "categorical_factors": representation.categorical_factors,
         "rows": report.rows,
         "settings": report.settings,
         "versions": {name: describe_metric(name)["version"] for name in names},
@@ -82,20 +89,20 @@ def execute(arguments: argparse.Namespace) -> int:
     return 1 if report.failed else 0
 
 
-def _read_files(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The codes and factors, under the names that `score_report` and `Representation` share."""
+def _read_files(arguments: argparse.Namespace) -> "Representation":
     from dbench.inputs.scoring_files import read_codes_and_factors
     from dbench.metrics.representation import Representation
 
     options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     codes, factors = read_codes_and_factors(*options)
     if factors is None:
-        return {"codes": codes, "factors": None}
-    given: dict[str, Any] = {"codes": codes, "factors": factors.values, "factor_names": factors.names}
-    if factors.stated_continuous or factors.stated_categorical:
-        continuous = {*(Representation(**given).continuous_factors or ()), *factors.stated_continuous}
-        given["continuous_factors"] = tuple(continuous - {*factors.stated_categorical})
-    return given
+        return Representation(codes)
+    categorical = (*factors.categories, *factors.stated_categorical)
+    given = partial(Representation, codes, factors.values, factors.names, categorical_factors=categorical)
+    inferred = given()
+    if not factors.stated_continuous:
+        return inferred
+    return given(continuous_factors=(*(inferred.continuous_factors or ()), *factors.stated_continuous))
 
 
 def _as_text(result: dict[str, Any]) -> str:

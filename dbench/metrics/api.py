@@ -7,8 +7,10 @@ from typing import Any
 from dbench.errors import InputError
 from dbench.metrics.coercion import factor_table, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
+from dbench.metrics.notices import warn
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import MetricSettings, Report, score_representation, select_metrics
+from dbench.metrics.validation import as_names, checked_names
 from dbench.registry import METRICS
 
 logger = logging.getLogger(__name__)
@@ -38,31 +40,45 @@ def score_report(
     factor_names: Sequence[str] | None = None,
     continuous_factors: Sequence[str] | None = None,
     cyclic_factors: Sequence[str] = (),
+    categorical_factors: Sequence[str] = (),
     factor_blocks: Sequence[Sequence[int]] | None = None,
     code_blocks: Sequence[Sequence[int]] | None = None,
 ) -> Report:
     """Scores with their matrices and per-factor values, and what was skipped or failed.
 
-    `factors` may be None, hold named categories, or map each factor's name to its column. `metrics` defaults
-    to `DEFAULT_METRICS`; `settings` is as in {"mig": {"bins": 10}}.
+    `factors` may be None, hold named categories, or map each factor's name to its column.
+    `categorical_factors` names those whose numbers stand for categories too. `metrics` defaults to
+    `DEFAULT_METRICS`; `settings` is as in {"mig": {"bins": 10}}. Each notice is also a `ScoreWarning`.
     """
     chosen = _with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
-    table, own_names = factor_table(factors)
+    table, own_names, with_words = factor_table(factors)
+    names = own_names if factor_names is None else factor_names
+    worded = [checked_names(names, table.shape[1])[column] for column in with_words]
+    ordered = {*as_names(continuous_factors or ()), *as_names(cyclic_factors)}
     declared: dict[str, Any] = {
-        "factor_names": own_names if factor_names is None else factor_names,
+        "factor_names": names,
         "continuous_factors": continuous_factors,
         "cyclic_factors": cyclic_factors,
+        "categorical_factors": {*as_names(categorical_factors), *(set(worded) - ordered)},
         "factor_blocks": factor_blocks,
         "code_blocks": code_blocks,
     }
     report = score_representation(Representation(to_numpy("codes", codes), table, **declared), chosen, seed)
-    for notice in report.notices:
-        logger.warning("%s", notice)
+    report.notices += [
+        f"The names of the factor {name!r} are taken in alphabetical order. Give numbers to choose another."
+        for name in worded
+        if name in ordered
+    ]
+    log_omissions(report)
+    warn(report.notices)
+    return report
+
+
+def log_omissions(report: Report) -> None:
     for name, reason in report.skipped.items():
         logger.warning("%s is skipped: it %s.", name, reason)
     for name, cause in report.failed.items():
         logger.error("%s failed: %s", name, cause)
-    return report
 
 
 class MetricFailure(RuntimeError):

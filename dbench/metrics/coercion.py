@@ -1,6 +1,5 @@
 """Tensors, lists, data frames and named categories, as the arrays that a Representation takes."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,8 +8,6 @@ import numpy as np
 from dbench.errors import InputError
 from dbench.metrics.columns import relabel
 from dbench.metrics.validation import as_table, check_size
-
-logger = logging.getLogger(__name__)
 
 _TEXT_KINDS = "OUST"  # NumPy types that may hold names
 
@@ -27,25 +24,27 @@ def to_numpy(what: str, values: Any) -> Any:
     return values
 
 
-def factor_table(factors: Any) -> tuple[Any, tuple[str, ...]]:
-    """Numbers for `Representation`, and the names that came with the columns."""
+def factor_table(factors: Any) -> tuple[Any, tuple[str, ...], list[int]]:
+    """Numbers for `Representation`, the names that came with the columns, and which columns held words."""
     if factors is None:
-        return None, ()
+        return None, (), []
     if isinstance(factors, Mapping) or hasattr(factors, "columns"):  # the latter is a data frame
         names = list(getattr(factors, "columns", factors))
         columns = [_numbered(_as_array(factors[name]), repr(name)) for name in names]
-        if len({len(column) for column in columns}) > 1:
-            raise InputError("The factors differ in length. Give each one value per sample.")
-        return (np.column_stack(columns) if columns else None), tuple(map(str, names))
-    table = _as_array(factors)
-    if table.dtype.kind not in _TEXT_KINDS or table.ndim not in (1, 2):
-        return table, ()
-    if not table.size:
-        return np.empty(table.shape), ()
-    if isinstance(table.flat[0], list | tuple | np.ndarray):
-        raise InputError("The rows of factors differ in length. Give one value per factor in each.")
-    lines = enumerate(table.reshape(len(table), -1).T)
-    return np.column_stack([_numbered(column, f"in column {index}") for index, column in lines]), ()
+    else:
+        names, table = [], _as_array(factors)
+        if table.dtype.kind not in _TEXT_KINDS or table.ndim not in (1, 2):
+            return table, (), []
+        if not table.size:
+            return np.empty(table.shape), (), []
+        if isinstance(table.flat[0], list | tuple | np.ndarray):
+            raise InputError("The rows of factors differ in length. Give one value per factor in each.")
+        lines = enumerate(table.reshape(len(table), -1).T)
+        columns = [_numbered(column, f"in column {index}") for index, column in lines]
+    if len({len(numbers) for numbers, _ in columns}) > 1:
+        raise InputError("The factors differ in length. Give each one value per sample.")
+    table = np.column_stack([numbers for numbers, _ in columns]) if columns else None
+    return table, tuple(map(str, names)), [index for index, (_, are_words) in enumerate(columns) if are_words]
 
 
 def _as_array(factors: Any) -> Any:
@@ -56,30 +55,23 @@ def _as_array(factors: Any) -> Any:
     return array
 
 
-def _numbered(column: Any, which: str) -> Any:
-    """One factor's column as numbers. Named categories are numbered in alphabetical order."""
+def _numbered(column: Any, which: str) -> tuple[Any, bool]:
+    """One factor's column as numbers, and whether they stand for words, in alphabetical order."""
     if column.ndim != 1:
         raise InputError(f"The factor {which} has shape {column.shape}. Give one value per sample.")
     if column.dtype.kind not in _TEXT_KINDS:
-        return as_table(f"The factor {which}", column)[:, 0]
+        return as_table(f"The factor {which}", column)[:, 0], False
     items = column.tolist()
     numbers = [_as_number(item) for item in items]
     if None not in numbers:
-        return np.array(numbers)
+        return np.array(numbers), False
     is_text = all(isinstance(item, str | bytes) and item.strip() for item in items)
     if not is_text or numbers.count(None) < len(items):
         raise InputError(
             f"The factor {which} has missing values, or mixes names with numbers. Give every sample a "
             "number, or every sample a name."
         )
-    labels = relabel(np.array(items))
-    if labels.max() >= 2:
-        logger.warning(
-            "The categories of the factor %s are numbered alphabetically, which matters to the metrics that "
-            "regress on factors or bin them. Give numbers to choose another order.",
-            which,
-        )
-    return labels
+    return relabel(np.array(items)), True
 
 
 def _as_number(item: Any) -> float | None:

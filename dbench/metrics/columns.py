@@ -50,6 +50,14 @@ def cut_into_bins(column: Floats, bins: int) -> Indices:
     return np.minimum(position.astype(np.intp), bins - 1)
 
 
+def cut_by_count(column: Floats, bins: int) -> Indices:
+    """Bins of equal counts, as far as ties allow. With no more values than bins, each has its own."""
+    values, labels, counts = np.unique(column, return_inverse=True, return_counts=True)
+    if len(values) <= bins:
+        return labels
+    return (bins * (2 * np.cumsum(counts) - counts) // (2 * len(column)))[labels]
+
+
 def relabel(column: NDArray[Any]) -> Indices:
     """Each value's index among the sorted distinct values."""
     return np.unique(column, return_inverse=True)[1]

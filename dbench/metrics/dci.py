@@ -38,7 +38,7 @@ def dci_rf(
     return _by_regression(representation.sample(max_rows), choose)
 
 
-@register_metric("dci_rf_fixed", needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
+@register_metric("dci_rf_fixed", version=2, needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
 def dci_rf_fixed(
     representation: Representation,
     rng: np.random.Generator,
@@ -54,7 +54,7 @@ def dci_rf_fixed(
     return _by_regression(representation.sample(max_rows), choose)
 
 
-@register_metric("dci_lasso", needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
+@register_metric("dci_lasso", version=2, needs=_NEEDS, parts=_PARTS, headline=_HEADLINE)
 def dci_lasso(
     representation: Representation, rng: np.random.Generator, *, max_rows: MaxRows = 150_000
 ) -> Score:
@@ -71,6 +71,7 @@ def dci_lasso(
 
 @register_metric(
     "dci_gbt",
+    version=2,
     needs=(*_NEEDS, "discrete_factors"),
     parts=("disentanglement", "completeness", "informativeness_train", "informativeness_test"),
     headline=("disentanglement", "informativeness_test"),

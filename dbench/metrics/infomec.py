@@ -14,7 +14,7 @@ _ACTIVE_ABOVE = 0.05
 _JITTER = 1e-10
 
 
-@register_metric("infom", needs=("factors", "two_factors", "discrete_factors"))
+@register_metric("infom", version=2, needs=("factors", "two_factors", "discrete_factors"))
 def infom(
     representation: Representation,
     rng: np.random.Generator,
@@ -32,7 +32,7 @@ def infom(
     return Score(per_code.mean() if len(active) else 0.0, details)
 
 
-@register_metric("infoc", needs=("factors", "discrete_factors"))
+@register_metric("infoc", version=2, needs=("factors", "discrete_factors"))
 def infoc(
     representation: Representation,
     rng: np.random.Generator,
@@ -117,11 +117,15 @@ def _normalised_information(
 ) -> tuple[Floats, Indices]:
     """The matrix m, and the active codes: those that hold over 5% of some factor's entropy."""
     factors = np.stack([relabel(factor) for factor in representation.factors.T])
-    if quantised is None:
-        # The neighbour estimator is biased by ties: exact codes for a 6 x 10 x 16 grid would score 0.85.
-        quantised = all(map(is_grid, representation.codes.T[representation.live]))
-    if quantised:
-        information = Entropies.count(factors, _levels(representation)).mutual
+    entropies = np.array([[entropy(labels)] for labels in factors])
+    # The neighbour estimator is biased by ties: exact codes for a 6 x 10 x 16 grid would score 0.85.
+    if quantised or (quantised is None and all(map(is_grid, representation.codes.T[representation.live]))):
+        levels = _levels(representation)
+        information = Entropies.count(factors, levels).mutual
+        # Counts find information in any table that has few rows for its cells.
+        chance = Entropies.count(factors, np.random.default_rng(0).permutation(levels, axis=1)).mutual
+        if not quantised and (chance / entropies).sum(axis=0).max() > _ACTIVE_ABOVE:
+            information = entropies * divide(np.maximum(information - chance, 0), entropies - chance)
     else:
         information = np.zeros((representation.n_factors, representation.n_codes))
         jitter = _JITTER * rng.standard_normal(len(representation))  # breaks ties between equal values
@@ -131,7 +135,7 @@ def _normalised_information(
             information[:, column] = [
                 neighbour_information(code + jitter, labels, neighbours) for labels in factors
             ]
-    matrix = information / np.array([[entropy(labels)] for labels in factors])
+    matrix = information / entropies
     return matrix, np.flatnonzero(matrix.max(axis=0) > _ACTIVE_ABOVE)
 
 

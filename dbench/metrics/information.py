@@ -6,7 +6,7 @@ import numpy as np
 
 from dbench.metrics.columns import Floats, Indices, divide, entropy, gap
 from dbench.metrics.contract import Score, register_metric
-from dbench.metrics.representation import Bins, FactorMode, Representation
+from dbench.metrics.representation import Binning, Bins, FactorMode, Representation
 
 _ROUNDING = 1e-12
 
@@ -32,26 +32,29 @@ class Entropies:
         return np.where(information > _ROUNDING, information, 0)
 
 
-def _entropies(representation: Representation, mode: FactorMode, bins: int) -> Entropies:
+def _entropies(representation: Representation, mode: FactorMode, bins: int, binning: Binning) -> Entropies:
     return representation.shared(
-        ("entropies", mode, bins),
-        lambda: Entropies.count(representation.factor_labels(mode, bins), representation.code_labels(bins)),
+        ("entropies", mode, bins, binning),
+        lambda: Entropies.count(
+            representation.factor_labels(mode, bins, binning), representation.code_labels(bins, binning)
+        ),
     )
 
 
-@register_metric("jemmig")
+@register_metric("jemmig", version=2)
 def jemmig(
     representation: Representation,
     rng: np.random.Generator,
     *,
     factor_mode: FactorMode = "binned",
     bins: Bins = 10,
+    binning: Binning = "equal_width",
 ) -> Score:
     """Joint entropy minus mutual information gap, normalised (Do and Tran, 2020).
 
     mean_k 1 - (H(y_k, z_j) - gap_j I[k, j]) / (H(y_k) + log bins), j being the code that tells most about k.
     """
-    entropies = _entropies(representation, factor_mode, bins)
+    entropies = _entropies(representation, factor_mode, bins, binning)
     mutual = entropies.mutual
     # Among equally informative codes take the one of least joint entropy, so column order cannot matter.
     is_best = mutual >= mutual.max(axis=1, keepdims=True) - _ROUNDING
@@ -60,20 +63,21 @@ def jemmig(
     return Score(per_factor.mean(), {"matrix": mutual, "per_factor": per_factor})
 
 
-@register_metric("dcimig", needs=("factors", "two_factors"))
+@register_metric("dcimig", version=2, needs=("factors", "two_factors"))
 def dcimig(
     representation: Representation,
     rng: np.random.Generator,
     *,
     factor_mode: FactorMode = "binned",
     bins: Bins = 10,
+    binning: Binning = "equal_width",
 ) -> Score:
     """Information that codes hold about one factor alone (Sepliarskaia et al., 2019).
 
     Each code credits gap_k I[k, j] to its best factor, which keeps its largest credit. The score is the
     sum of the kept credits over the sum of H(y_k).
     """
-    entropies = _entropies(representation, factor_mode, bins)
+    entropies = _entropies(representation, factor_mode, bins, binning)
     mutual = entropies.mutual
     credits = np.zeros(representation.n_factors)
     np.maximum.at(credits, mutual.argmax(axis=0), gap(mutual, axis=0))
@@ -81,64 +85,78 @@ def dcimig(
     return Score(credits.sum() / entropies.factors.sum(), details)
 
 
-@register_metric("mig")
-def mig(representation: Representation, rng: np.random.Generator, *, bins: Bins = 20) -> Score:
+@register_metric("mig", version=2)
+def mig(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    bins: Bins = 20,
+    binning: Binning = "equal_width",
+) -> Score:
     """Mutual information gap (Chen et al., 2018), as in disentanglement_lib.
 
     mean_k gap_j I[k, j] / H(y_k).
     """
-    entropies = _entropies(representation, "discrete", bins)
+    entropies = _entropies(representation, "discrete", bins, binning)
     per_factor = gap(entropies.mutual / entropies.factors, axis=1)
     return Score(per_factor.mean(), {"matrix": entropies.mutual, "per_factor": per_factor})
 
 
-@register_metric("mig_code_norm")
+@register_metric("mig_code_norm", version=2)
 def mig_code_norm(
     representation: Representation,
     rng: np.random.Generator,
     *,
     factor_mode: FactorMode = "binned",
     bins: Bins = 10,
+    binning: Binning = "equal_width",
 ) -> Score:
     """The gap divided by code entropy, which Ubisoft's metrics call MIG (Carbonneau et al., 2022).
 
     mean_k gap_j I[k, j] / H(z_j), over live codes.
     """
-    shares = _shares_of_codes(representation, factor_mode, bins)
+    shares = _shares_of_codes(representation, factor_mode, bins, binning)
     per_factor = gap(shares, axis=1)
     return Score(per_factor.mean(), {"matrix": shares, "per_factor": per_factor})
 
 
-@register_metric("mig_sup", needs=("factors", "two_factors"))
+@register_metric("mig_sup", version=2, needs=("factors", "two_factors"))
 def mig_sup(
     representation: Representation,
     rng: np.random.Generator,
     *,
     factor_mode: FactorMode = "binned",
     bins: Bins = 10,
+    binning: Binning = "equal_width",
 ) -> Score:
     """The gap between each code's two best factors (Li et al., 2020).
 
     The mean over live codes of gap_k I[k, j] / H(z_j).
     """
-    shares = _shares_of_codes(representation, factor_mode, bins)
+    shares = _shares_of_codes(representation, factor_mode, bins, binning)
     per_code = gap(shares, axis=0)
     return Score(per_code.sum() / max(representation.live.sum(), 1), {"matrix": shares, "per_code": per_code})
 
 
-@register_metric("modularity", needs=("factors", "two_factors"))
-def modularity(representation: Representation, rng: np.random.Generator, *, bins: Bins = 20) -> Score:
+@register_metric("modularity", version=2, needs=("factors", "two_factors"))
+def modularity(
+    representation: Representation,
+    rng: np.random.Generator,
+    *,
+    bins: Bins = 20,
+    binning: Binning = "equal_width",
+) -> Score:
     """Whether each code informs on one factor only (Ridgeway and Mozer, 2018).
 
     With t = max_k I[k, j]^2, the mean over all codes of 1 - (sum_k I[k, j]^2 - t) / (t (K - 1)).
     A code with t = 0 counts 0.
     """
-    mutual = _entropies(representation, "discrete", bins).mutual
+    mutual = _entropies(representation, "discrete", bins, binning).mutual
     top = (mutual**2).max(axis=0)
     per_code = 1 - divide((mutual**2).sum(axis=0) - top, top * (representation.n_factors - 1), otherwise=1)
     return Score(per_code.mean(), {"matrix": mutual, "per_code": per_code})
 
 
-def _shares_of_codes(representation: Representation, mode: FactorMode, bins: int) -> Floats:
-    entropies = _entropies(representation, mode, bins)
+def _shares_of_codes(representation: Representation, mode: FactorMode, bins: int, binning: Binning) -> Floats:
+    entropies = _entropies(representation, mode, bins, binning)
     return divide(entropies.mutual, entropies.codes) * representation.live

@@ -6,6 +6,7 @@ Two of them come in two conventions. Ubisoft's draws strata uniformly and rescal
 
 import math
 from collections.abc import Iterator
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,16 @@ from dbench.metrics.contract import Score, register_metric
 from dbench.metrics.fitting import fit_logistic
 from dbench.metrics.representation import Bins, FactorMode, Representation
 from dbench.metrics.strata import Strata, strata_of_factors
-from dbench.settings import AtLeastTwo, Fraction, PositiveInt
+from dbench.settings import ADDED_LATER, AtLeastTwo, Fraction, PositiveInt
 
+# As published, the test examples are drawn from the same rows as the training examples. With this, they are not.
+HeldOut = Annotated[bool, ADDED_LATER]
+
+_SPLITS = 10
 _CHUNK_VALUES = 250_000
 
 
-@register_metric("z_diff", range=(-1, 1), needs=("factors", "two_factors"))
+@register_metric("z_diff", version=2, range=(-1, 1), needs=("factors", "two_factors"))
 def z_diff(
     representation: Representation,
     rng: np.random.Generator,
@@ -29,13 +34,14 @@ def z_diff(
     batch_size: PositiveInt = 200,
     train_size: PositiveInt = 10_000,
     test_size: PositiveInt = 5_000,
+    held_out: HeldOut = False,
 ) -> Score:
     """The beta-VAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
 
     Logistic regression names the fixed factor from the mean |z - z'| of pairs that share its value.
     """
-    strata = strata_of_factors(representation, factor_mode, bins)
-    return _by_differences(representation, rng, strata, batch_size, train_size, test_size, ubisoft=True)
+    rounds = _rounds(representation, rng, factor_mode, bins, train_size, test_size, held_out)
+    return _mean([_by_differences(representation, rng, draws, batch_size, ubisoft=True) for draws in rounds])
 
 
 @register_metric("beta_vae_score", needs=("factors", "two_factors"))
@@ -47,16 +53,17 @@ def beta_vae_score(
     batch_size: PositiveInt = 64,
     train_size: PositiveInt = 10_000,
     test_size: PositiveInt = 5_000,
+    held_out: HeldOut = False,
 ) -> Score:
     """The beta-VAE metric (Higgins et al., 2017) as in disentanglement_lib: raw accuracy.
 
     As z_diff, with factor values drawn as often as they occur. Only continuous factors are binned.
     """
-    strata = strata_of_factors(representation, "discrete", bins)
-    return _by_differences(representation, rng, strata, batch_size, train_size, test_size, ubisoft=False)
+    rounds = _rounds(representation, rng, "discrete", bins, train_size, test_size, held_out)
+    return _mean([_by_differences(representation, rng, draws, batch_size, ubisoft=False) for draws in rounds])
 
 
-@register_metric("z_min_var", range=(-1, 1), needs=("factors", "two_factors"))
+@register_metric("z_min_var", version=2, range=(-1, 1), needs=("factors", "two_factors"))
 def z_min_var(
     representation: Representation,
     rng: np.random.Generator,
@@ -66,14 +73,15 @@ def z_min_var(
     batch_size: AtLeastTwo = 200,
     train_size: PositiveInt = 800,
     test_size: PositiveInt = 800,
+    held_out: HeldOut = False,
 ) -> Score:
     """The FactorVAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
 
     A batch with one factor fixed votes for the code that varies least. Each code then predicts the factor
     that gave it most votes.
     """
-    strata = strata_of_factors(representation, factor_mode, bins)
-    return _by_votes(representation, rng, strata, batch_size, train_size, test_size, ubisoft=True)
+    rounds = _rounds(representation, rng, factor_mode, bins, train_size, test_size, held_out)
+    return _mean([_by_votes(representation, rng, draws, batch_size, ubisoft=True) for draws in rounds])
 
 
 @register_metric("factor_vae_score", needs=("factors", "two_factors"))
@@ -85,16 +93,17 @@ def factor_vae_score(
     batch_size: AtLeastTwo = 64,
     train_size: PositiveInt = 10_000,
     test_size: PositiveInt = 5_000,
+    held_out: HeldOut = False,
 ) -> Score:
     """The FactorVAE metric (Kim and Mnih, 2018) as in disentanglement_lib: raw accuracy.
 
     As z_min_var, with independent draws from the data. Only continuous factors are binned.
     """
-    strata = strata_of_factors(representation, "discrete", bins)
-    return _by_votes(representation, rng, strata, batch_size, train_size, test_size, ubisoft=False)
+    rounds = _rounds(representation, rng, "discrete", bins, train_size, test_size, held_out)
+    return _mean([_by_votes(representation, rng, draws, batch_size, ubisoft=False) for draws in rounds])
 
 
-@register_metric("irs", range=(-1, 1))
+@register_metric("irs", version=2, range=(-1, 1))
 def irs(
     representation: Representation, rng: np.random.Generator, *, bins: Bins = 20, quantile: Fraction = 0.99
 ) -> Score:
@@ -129,56 +138,97 @@ def _chunks(rows: Indices, values_per_row: int) -> Iterator[Indices]:
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
+class _Draws(NamedTuple):
+    fixed: Indices  # the factor that each example holds fixed, with the training examples first
+    train_size: int
+    groups: list[tuple[Strata, Indices]]  # strata, and the examples to draw from them
+
+
+def _rounds(
+    representation: Representation,
+    rng: np.random.Generator,
+    mode: FactorMode,
+    bins: int,
+    train_size: int,
+    test_size: int,
+    held_out: bool,
+) -> Iterator[_Draws]:
+    """One round on all rows, or one for each of several splits: few rows make a single split very noisy."""
+    rows = np.arange(len(representation))
+    if held_out:
+        train_size, test_size = math.ceil(train_size / _SPLITS), math.ceil(test_size / _SPLITS)
+    for _ in range(_SPLITS if held_out else 1):
+        fixed = rng.integers(representation.n_factors, size=train_size + test_size)
+        examples = np.arange(len(fixed))
+        sources = [(rows, examples)]
+        if held_out:
+            halves = np.array_split(rng.permutation(rows), 2)
+            sources = list(zip(halves, np.split(examples, [train_size]), strict=True))
+        groups = [
+            (strata, members[fixed[members] == factor])
+            for source, members in sources
+            for factor, strata in enumerate(strata_of_factors(representation, mode, bins, source))
+        ]
+        yield _Draws(fixed, train_size, groups)
+
+
+def _mean(scores: list[Score]) -> Score:
+    if len(scores) == 1:
+        return scores[0]
+    details = {key: np.mean([score.details[key] for score in scores], axis=0) for key in scores[0].details}
+    return Score(float(np.mean(np.array([score.value for score in scores]))), details)
+
+
 def _by_differences(
     representation: Representation,
     rng: np.random.Generator,
-    strata: list[Strata],
+    draws: _Draws,
     batch_size: int,
-    train_size: int,
-    test_size: int,
     ubisoft: bool,
 ) -> Score:
     codes = np.ascontiguousarray(representation.standard_codes)
     if not codes.size:
         return Score(0.0)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
+    fixed, train_size = draws.fixed, draws.train_size
     features = np.empty((len(fixed), codes.shape[1]))
-    for factor, groups in enumerate(strata):
+    for groups, members in draws.groups:
         # Draws are cut up apart from the codes, so that adding a code does not change which rows are drawn.
-        for examples in _chunks(np.flatnonzero(fixed == factor), batch_size):
+        for examples in _chunks(members, batch_size):
             chosen = groups.choose(rng, (batch_size, len(examples)), by_size=not ubisoft)
             first, second = groups.pairs(rng, chosen)
             for part in _chunks(np.arange(len(examples)), batch_size * codes.shape[1]):
                 differences = codes.take(first[:, part], axis=0) - codes.take(second[:, part], axis=0)
                 features[examples[part]] = np.abs(differences).mean(axis=0)
     classifier = fit_logistic(features[:train_size], fixed[:train_size], max_iter=10_000 if ubisoft else 100)
-    return _accuracy(fixed[train_size:], classifier.predict(features[train_size:]), len(strata), ubisoft)
+    return _accuracy(
+        fixed[train_size:], classifier.predict(features[train_size:]), representation.n_factors, ubisoft
+    )
 
 
 def _by_votes(
     representation: Representation,
     rng: np.random.Generator,
-    strata: list[Strata],
+    draws: _Draws,
     batch_size: int,
-    train_size: int,
-    test_size: int,
     ubisoft: bool,
 ) -> Score:
     codes = np.ascontiguousarray(representation.standard_codes)
     if not codes.size:
         return Score(0.0)
-    fixed = rng.integers(len(strata), size=train_size + test_size)
+    fixed, train_size = draws.fixed, draws.train_size
     stillest = np.empty_like(fixed)
-    for factor, groups in enumerate(strata):
-        chosen = groups.choose(rng, ((fixed == factor).sum(),), by_size=not ubisoft)
+    for groups, members in draws.groups:
+        chosen = groups.choose(rng, members.shape, by_size=not ubisoft)
         draw = groups.shuffled_batches if ubisoft else groups.independent_batches
-        batches, examples = draw(rng, chosen, batch_size), np.flatnonzero(fixed == factor)
-        for part in _chunks(np.arange(len(examples)), batch_size * codes.shape[1]):
-            stillest[examples[part]] = codes.take(batches[part].T, axis=0).var(axis=0).argmin(axis=1)
+        batches = draw(rng, chosen, batch_size)
+        for part in _chunks(np.arange(len(members)), batch_size * codes.shape[1]):
+            stillest[members[part]] = codes.take(batches[part].T, axis=0).var(axis=0).argmin(axis=1)
     stillest = np.flatnonzero(representation.live)[stillest]
-    votes = np.zeros((len(strata), representation.n_codes), dtype=np.intp)
+    votes = np.zeros((representation.n_factors, representation.n_codes), dtype=np.intp)
     np.add.at(votes, (fixed[:train_size], stillest[:train_size]), 1)
-    score = _accuracy(fixed[train_size:], votes.argmax(axis=0)[stillest[train_size:]], len(strata), ubisoft)
+    score = _accuracy(
+        fixed[train_size:], votes.argmax(axis=0)[stillest[train_size:]], representation.n_factors, ubisoft
+    )
     return Score(score.value, {"matrix": votes, **score.details})
 
 

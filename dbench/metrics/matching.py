@@ -27,20 +27,20 @@ MAX_SEARCHED_CODES = 12
 MAX_SEARCHED_TREES = 1_000
 
 
-@register_metric("lms_spearman", range=(0, 100))
+@register_metric("lms_spearman", version=2, range=(0, 100))
 def lms_spearman(representation: Representation, rng: np.random.Generator) -> Score:
     """Mean absolute Spearman correlation of factors with their best-matched codes, times 100."""
     ranks = [rankdata(table, axis=0) for table in (representation.factors, representation.codes)]
     return _match_columns(correlations(*ranks) * representation.live)
 
 
-@register_metric("lms_pearson", range=(0, 100))
+@register_metric("lms_pearson", version=2, range=(0, 100))
 def lms_pearson(representation: Representation, rng: np.random.Generator) -> Score:
     """Mean correlation coefficient (MCC): as lms_spearman, with Pearson's correlation."""
     return _match_columns(correlations(representation.factors, representation.codes) * representation.live)
 
 
-@register_metric("lms_tree", range=(0, 100))
+@register_metric("lms_tree", version=2, range=(0, 100))
 def lms_tree(
     representation: Representation,
     rng: np.random.Generator,

@@ -19,7 +19,7 @@ _MIN_TEST_ROWS, _MAX_TEST_ROWS = 1_000, 5_000
 _INVERSE_PENALTIES = np.logspace(-4, 4, 10)
 
 
-@register_metric("sap")
+@register_metric("sap", version=2)
 def sap(
     representation: Representation,
     rng: np.random.Generator,

@@ -1,17 +1,18 @@
 """The input of every metric: codes, with whatever is known about the same samples."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.metrics import validation
+from dbench.metrics import notices, validation
 from dbench.metrics.columns import (
     Floats,
     Indices,
+    cut_by_count,
     cut_into_bins,
     is_grid,
     is_whole,
@@ -20,17 +21,20 @@ from dbench.metrics.columns import (
     unit_scale,
 )
 from dbench.metrics.validation import Blocks
-from dbench.settings import Bound
+from dbench.settings import ADDED_LATER, Bound
 
 # "binned" cuts every factor into bins; "discrete" keeps the values of discrete factors and bins the others.
+# Neither bins categories.
 FactorMode = Literal["binned", "discrete"]
 Bins = Annotated[int, Bound("from 2 to 10,000", lambda value: 2 <= value <= 10_000)]
+Binning = Annotated[Literal["equal_width", "equal_count"], ADDED_LATER]
 MaxRows = Annotated[int, Bound("of at least 30", lambda value: value >= 30)]
 
 Shared = TypeVar("Shared")
 
 LIVE_RATIO = 1e-6
-FEW_ROWS = 300
+
+_CUTS = {"equal_width": cut_into_bins, "equal_count": cut_by_count}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,9 @@ class Representation:
 
     Factors that never vary are left out. `fit_rows` and `test_rows` default to a random two thirds and one
     third, which do not depend on the order of the rows. If you give them, list them in random order.
+
+    Dead codes are made constant. The values of `categorical_factors` are classes with no order of their own,
+    so they are renumbered from 0 in the order in which the codes hold them.
     """
 
     # The array fields accept anything array-like or None, and hold arrays once constructed.
@@ -53,7 +60,9 @@ class Representation:
     raw_codes: Floats | None = None  # the model's own coordinates, where they differ from `codes`
     fit_rows: Any = None
     test_rows: Any = None
-    notices: tuple[str, ...] = field(default=(), init=False)
+    categorical_factors: tuple[str, ...] = ()
+    constant_factors: tuple[str, ...] = field(default=(), init=False)  # those that were left out
+    faint_codes: tuple[int, ...] = field(default=(), init=False)  # dead, though they did vary
 
     def __post_init__(self) -> None:
         codes = validation.as_table("codes", self.codes)
@@ -62,7 +71,9 @@ class Representation:
             np.empty((rows, 0)) if self.factors is None else validation.as_table("factors", self.factors)
         )
         validation.check_shapes(codes, factors)
-        self._set(codes=codes)
+        faint = ~_is_live(codes) & (np.ptp(codes, axis=0) > 0)
+        codes[:, faint] = codes[:, faint].min(axis=0)
+        self._set(codes=codes, faint_codes=tuple(np.flatnonzero(faint).tolist()))
         self._set(code_blocks=validation.checked_blocks("code_blocks", self.code_blocks, self.n_codes))
         self._set_factors(factors)
         if self.raw_codes is not None:
@@ -77,10 +88,6 @@ class Representation:
         else:
             fit, test = validation.checked_split(self.fit_rows, self.test_rows, rows)
         self._set(fit_rows=fit, test_rows=test)
-        if rows < FEW_ROWS:
-            self._notice(f"Scores from only {rows} samples are noisy and biased. Use a thousand or more.")
-        if faint := np.flatnonzero(~self.live & (np.ptp(codes, axis=0) > 0)).tolist():
-            self._notice(f"Codes {faint} vary under a millionth as much as the largest, so count as dead.")
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -96,29 +103,36 @@ class Representation:
     @cached_property
     def live(self) -> np.typing.NDArray[np.bool_]:
         """Per code, whether its sd exceeds a millionth of the largest."""
-        spread = np.ptp(self.codes, axis=0) * unit_scale(self.codes).std(axis=0)
-        return _read_only(spread > LIVE_RATIO * spread.max())
+        return _read_only(_is_live(self.codes))
+
+    @cached_property
+    def notices(self) -> tuple[str, ...]:
+        """What makes scores of these codes and factors unfit."""
+        return tuple(notices.about_input(self))
 
     @cached_property
     def standard_codes(self) -> Floats:
         """The live codes, each with mean 0 and sd 1."""
         return _read_only(standardise(self.codes[:, self.live]))
 
-    def code_labels(self, bins: int) -> Indices:
+    def code_labels(self, bins: int, binning: Binning = "equal_width") -> Indices:
         """L x N: the bin of each code."""
         return self.shared(
-            ("code labels", bins), lambda: np.stack([cut_into_bins(code, bins) for code in self.codes.T])
+            ("code labels", bins, binning),
+            lambda: np.stack([_CUTS[binning](code, bins) for code in self.codes.T]),
         )
 
-    def factor_labels(self, mode: FactorMode, bins: int) -> Indices:
+    def factor_labels(self, mode: FactorMode, bins: int, binning: Binning = "equal_width") -> Indices:
         """K x N: the class of each factor, numbered from 0 with no number unused."""
 
         def labels(name: str, factor: Floats) -> Indices:
             binned = mode == "binned" or name in (self.continuous_factors or ())
-            return relabel(cut_into_bins(factor, bins) if binned else factor)
+            return relabel(
+                _CUTS[binning](factor, bins) if binned and name not in self.categorical_factors else factor
+            )
 
         return self.shared(
-            ("factor labels", mode, bins),
+            ("factor labels", mode, bins, binning),
             lambda: np.stack(list(map(labels, self.factor_names, self.factors.T))),
         )
 
@@ -143,6 +157,10 @@ class Representation:
         fit = min(max(round(share * max_rows), 2), max_rows - 2)
         return self._take(self.fit_rows[:fit], self.test_rows[: max_rows - fit])
 
+    def unpaired(self, rng: np.random.Generator) -> "Representation":
+        """With each row's codes given to another row, so that they say nothing about the factors."""
+        return replace(self, codes=rng.permutation(self.codes), raw_codes=None)
+
     def _take(self, fit: Indices, test: Indices, *others: Indices) -> "Representation":
         # Not validated again: a sample keeps every factor, even one that is constant within it.
         rows = np.concatenate([fit, test, *others])
@@ -156,24 +174,25 @@ class Representation:
     def _set_factors(self, factors: Floats) -> None:
         names = validation.checked_names(self.factor_names, factors.shape[1])
         cyclic = validation.checked_subset("cyclic_factors", self.cyclic_factors, names)
+        categorical = validation.checked_subset("categorical_factors", self.categorical_factors, names)
         blocks = validation.checked_blocks("factor_blocks", self.factor_blocks, len(names))
         counts = {name: len(np.unique(factor)) for name, factor in zip(names, factors.T, strict=True)}
         if self.continuous_factors is None:
             continuous = tuple(
                 name
                 for name, factor in zip(names, factors.T, strict=True)
-                if not (is_whole(factor) or is_grid(factor))
+                if not (name in categorical or is_whole(factor) or is_grid(factor))
             )
         else:
             continuous = validation.checked_subset("continuous_factors", self.continuous_factors, names)
-        for name, count in counts.items():
-            if count == 1:
-                self._notice(f"The factor {name!r} has only one value, so it is left out.")
-            elif name not in continuous and 2 * count > len(factors):
-                self._notice(
-                    f"The factor {name!r} counts as discrete, yet has {count:,} values in {len(factors):,} "
-                    "rows. If it is a quantity, declare it continuous."
+        for name in categorical:
+            if name in continuous or name in cyclic:
+                raise InputError(
+                    f"The factor {name!r} is declared categorical, so has no order, but also continuous or "
+                    "cyclic. Choose one."
                 )
+            column = names.index(name)
+            factors[:, column] = _in_order_of_codes(factors[:, column], self.standard_codes)
         kept = [column for column, name in enumerate(names) if counts[name] > 1]
         renumbered = (
             tuple(kept.index(column) for column in block if column in kept) for block in blocks or ()
@@ -182,6 +201,8 @@ class Representation:
             factors=factors[:, kept],
             factor_names=tuple(names[column] for column in kept),
             continuous_factors=tuple(name for name in names if name in continuous and counts[name] > 1),
+            categorical_factors=tuple(name for name in names if name in categorical and counts[name] > 1),
+            constant_factors=tuple(name for name in names if counts[name] == 1),
             cyclic_factors=tuple(name for name in names if name in cyclic and counts[name] > 1),
             factor_blocks=tuple(block for block in renumbered if block) or None,
         )
@@ -195,12 +216,23 @@ class Representation:
             order = np.lexsort([*self.codes.T, ranks, *self.factors.T])
         return np.random.default_rng(0).permutation(order)
 
-    def _notice(self, text: str) -> None:
-        self._set(notices=(*self.notices, text))
-
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
             object.__setattr__(self, name, _read_only(value))
+
+
+def _is_live(codes: Floats) -> np.typing.NDArray[np.bool_]:
+    spread = np.ptp(codes, axis=0) * unit_scale(codes).std(axis=0)
+    return spread > LIVE_RATIO * spread.max()
+
+
+def _in_order_of_codes(factor: Floats, standard_codes: Floats) -> Indices:
+    """Numbers the classes by their means on the code that separates them best; other codes break ties."""
+    labels = relabel(factor)
+    sizes = np.bincount(labels)
+    means = np.array([np.bincount(labels, code) / sizes for code in standard_codes.T]).reshape(-1, len(sizes))
+    best_last = np.argsort((means**2 @ sizes / len(labels)).round(9), kind="stable")
+    return np.argsort(np.lexsort([sizes, *means[best_last].round(9)]))[labels]
 
 
 def _read_only(value: Shared) -> Shared:

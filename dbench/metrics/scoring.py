@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
+from dbench.metrics import notices
 from dbench.metrics.columns import relabel, standardise
 from dbench.metrics.contract import NEEDS, NotApplicable, Score
 from dbench.metrics.representation import Representation
@@ -145,9 +146,18 @@ def _run(entry: Entry, representation: Representation, seed: int, report: Report
         is_met, reason = NEEDS[need]
         if not is_met(representation):
             raise NotApplicable(reason)
-    rng = np.random.default_rng(stream_seed(seed, f"metric {entry.name}"))
-    result = entry.target(representation, rng, **report.settings[entry.name])
-    score = result if isinstance(result, Score) else Score(result)
+    settings = report.settings[entry.name]
+
+    def measure(given: Representation) -> Score:
+        rng = np.random.default_rng(stream_seed(seed, f"metric {entry.name}"))
+        result = entry.target(given, rng, **settings)
+        return result if isinstance(result, Score) else Score(result)
+
+    def on_shuffled_rows() -> float:
+        unpaired = representation.unpaired(np.random.default_rng(stream_seed(seed, "shuffled rows")))
+        return _named_values(entry, measure(unpaired).value)[entry.name]
+
+    score = measure(representation)
     values, details = _named_values(entry, score.value), _plain(score.details)
     low, high = entry.declared["range"]
     for name, value in values.items():
@@ -160,6 +170,8 @@ def _run(entry: Entry, representation: Representation, seed: int, report: Report
         report.details[entry.name] = details
     report.rows[entry.name] = len(representation) if score.rows is None else int(score.rows)
     report.notices += [f"{entry.name} {notice}" for notice in score.notices]
+    if entry.source_digest is None:
+        report.notices += notices.about_score(entry.name, values, settings, representation, on_shuffled_rows)
 
 
 def _named_values(entry: Entry, value: Any) -> dict[str, float]:

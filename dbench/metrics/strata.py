@@ -10,11 +10,11 @@ from dbench.metrics.representation import FactorMode, Representation
 
 
 class Strata:
-    """The groups of two or more rows with equal labels."""
+    """The groups of two or more rows with equal labels, among `rows`."""
 
-    def __init__(self, labels: Indices) -> None:
-        sizes = np.bincount(labels)
-        self._rows = np.argsort(labels, kind="stable")
+    def __init__(self, labels: Indices, rows: Indices | slice = slice(None)) -> None:
+        sizes = np.bincount(labels[rows])
+        self._rows = np.arange(len(labels))[rows][np.argsort(labels[rows], kind="stable")]
         self._starts = (np.cumsum(sizes) - sizes)[sizes >= 2]
         self._sizes = sizes[sizes >= 2]
 
@@ -54,8 +54,10 @@ class Strata:
         return batches
 
 
-def strata_of_factors(representation: Representation, mode: FactorMode, bins: int) -> list[Strata]:
-    strata = [Strata(labels) for labels in representation.factor_labels(mode, bins)]
+def strata_of_factors(
+    representation: Representation, mode: FactorMode, bins: int, rows: Indices | slice = slice(None)
+) -> list[Strata]:
+    strata = [Strata(labels, rows) for labels in representation.factor_labels(mode, bins)]
     for name, groups in zip(representation.factor_names, strata, strict=True):
         if not len(groups):
             raise NotApplicable(f"needs rows that share a value of each factor, and none do for {name!r}")

@@ -18,7 +18,7 @@ _DEPTHS = (8, 16, 128)  # the published grid also has 32 and 64, which grow prac
 _CODE_SHARES = (0.2, 0.4, 0.8, 1.0)
 _TIE = 1e-15
 
-_FIRST_TREES, _MOST_TREES = 4, 24
+_FIRST_TREES, _MOST_TREES = 4, 16
 _MOST_WORK = 700_000  # rows x candidate codes, summed over the trees of one race
 
 

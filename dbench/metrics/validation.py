@@ -81,17 +81,17 @@ def matching_table(what: str, values: Any, rows: int) -> Floats:
 
 
 def checked_names(names: Sequence[str], count: int) -> tuple[str, ...]:
-    names = _texts(names) or tuple(f"factor_{index}" for index in range(count))
+    names = as_names(names) or tuple(f"factor_{index}" for index in range(count))
     if len(names) != count or len(set(names)) != count:
         raise InputError(f"factor_names is {list(names)} for {count} factors. Give each its own name.")
     return names
 
 
 def checked_subset(what: str, chosen: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
-    for name in _texts(chosen):
+    for name in as_names(chosen):
         if name not in names:
             raise InputError(f"{what} names the unknown factor {name!r}. {suggest(name, names)}")
-    return _texts(chosen)
+    return as_names(chosen)
 
 
 def checked_blocks(what: str, blocks: Any, count: int) -> Blocks | None:
@@ -124,5 +124,5 @@ def checked_split(fit_rows: Any, test_rows: Any, rows: int) -> tuple[Indices, In
     )
 
 
-def _texts(names: Sequence[str]) -> tuple[str, ...]:
+def as_names(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(str(name) for name in names)

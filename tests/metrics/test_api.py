@@ -74,12 +74,13 @@ def test_an_oversized_tensor_is_refused_before_it_is_copied():
         score(None, torch.zeros(1).expand(10**6, 10**6))
 
 
+@pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")
 def test_reasons_and_notices_are_logged(caplog):
     assert list(score(None, CODES[:20])) == ["gf_score"]
-    score(SHAPES, CODES, "mig")
+    score({"shape": SHAPES}, CODES, "mig", cyclic_factors=["shape"])
     assert "jemmig is skipped: it needs ground-truth factors" in caplog.text
     assert "only 20 samples" in caplog.text
-    assert "numbered alphabetically" in caplog.text
+    assert "alphabetical order" in caplog.text
 
 
 def test_a_crash_raises_after_the_other_metrics_have_run():

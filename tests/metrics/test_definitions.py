@@ -153,7 +153,9 @@ def test_the_out_of_bag_estimate_is_the_error_on_new_rows():
         assert error == pytest.approx(
             np.mean((model.predict(codes[10_000:]) - factor[10_000:]) ** 2), rel=0.05
         )
-        assert np.mean(estimate.importances[depth], axis=0) == pytest.approx(model.feature_importances_, abs=0.01)
+        assert np.mean(estimate.importances[depth], axis=0) == pytest.approx(
+            model.feature_importances_, abs=0.01
+        )
 
 
 def test_dci_rf_is_steady_between_seeds_when_settings_tie():
