@@ -131,7 +131,8 @@ class OutOfBag:
         unseen_by, squares = self._unseen_by, self._squares.sum(axis=1)
         own = squares / unseen_by.sum()
         crossed = ((self._sums**2).sum(axis=1) - squares) / max(unseen_by @ (unseen_by - 1), 1)
-        return dict(zip(_DEPTHS, (own + (_TREES - 1) * crossed) / _TREES, strict=True))
+        # The second term is a squared bias. Estimated below 0, it would beat a setting that makes no error.
+        return dict(zip(_DEPTHS, (own + (_TREES - 1) * np.maximum(crossed, 0)) / _TREES, strict=True))
 
 
 def _race(estimates: Mapping[int, OutOfBag], rows: int, n_codes: int) -> dict[Setting, float]:
@@ -149,7 +150,7 @@ def _race(estimates: Mapping[int, OutOfBag], rows: int, n_codes: int) -> dict[Se
         if trees >= _FIRST_TREES:
             errors = {(depth, count): estimates[count].errors()[depth] for depth, count in close}
             best = min(errors.values())
-            reach = best + abs(best) * 2 / trees + _TIE
+            reach = best * (1 + 2 / trees) + _TIE
             close = {setting: error for setting, error in errors.items() if error <= reach}
             # Trees that draw their candidates differ most in their importances, so more of them are useful.
             is_settled = len(set(map(_kind, close))) == 1 and _best(close)[1] == n_codes

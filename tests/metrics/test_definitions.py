@@ -168,6 +168,11 @@ def test_dci_rf_is_steady_between_seeds_when_settings_tie():
     assert 0.5 < np.mean(values) < 0.7  # a single winner gives anything from 0.47 to 0.75
 
 
+@pytest.mark.parametrize("sizes", [(8, 12, 4), (5, 10, 10), (3, 4, 5, 6), (20, 20)])
+def test_dci_rf_of_exact_codes_is_one(sizes):
+    assert min(scores(grid(*sizes), grid(*sizes), ["dci_rf"]).values()) == pytest.approx(1)
+
+
 def test_draws_stay_within_a_stratum():
     rng = np.random.default_rng(0)
     labels = rng.permutation([0] * 2 + [1] + [2] * 18)
