@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import mutual_info_score
 
 import dbench
 from dbench.datasets.renderers import balls
@@ -40,6 +41,26 @@ def test_infoe_on_noise_is_shown_up_by_shuffled_rows(rows, codes, values):
     assert "Use explicitness" in the_notice(result, "with the rows shuffled")
 
 
+def scores_of_ranks(codes):
+    """From scikit-learn's information between FACTORS and the codes' ranks. Code k is the best for factor k."""
+    ranks = codes.argsort(axis=0).argsort(axis=0)
+    fine, coarse = (
+        np.array([[mutual_info_score(factor, code) for code in (ranks // size).T] for factor in FACTORS.T])
+        / np.log(10)
+        for size in (50, 100)
+    )
+
+    def gaps(matrix):
+        return np.diff(np.sort(matrix))[:, -1]
+
+    joint = 2 - coarse.diagonal()
+    return {
+        "mig": gaps(fine).mean(),
+        "dcimig": gaps(coarse.T).mean(),
+        "jemmig": 1 - (joint - gaps(coarse)).mean() / 2,
+    }
+
+
 @pytest.mark.parametrize("distance", [15, 100, -100, 10_000])
 @pytest.mark.parametrize("columns", [[1], [0, 1, 2]])
 def test_an_outlier_is_named_and_equal_counts_undo_it(distance, columns):
@@ -47,7 +68,10 @@ def test_an_outlier_is_named_and_equal_counts_undo_it(distance, columns):
     codes[7, columns] = distance * CODES.std()
     assert f"Codes {columns}" in the_notice(report(FACTORS, codes, ["mig"]), "binning='equal_count'")
     metrics = {name: {"binning": "equal_count"} for name in ("mig", "dcimig", "jemmig")}
-    assert scores(FACTORS, codes, metrics) == pytest.approx(scores(FACTORS, CODES, list(metrics)), abs=0.02)
+    found = scores(FACTORS, codes, metrics)
+    # Not quite the clean codes' scores: the outlier shifts the ranks, so one row crosses each bin's edge.
+    assert found == pytest.approx(scores_of_ranks(codes))
+    assert min(found.values()) > 0.95
 
 
 def test_outliers_among_factors_and_without_factors():
