@@ -18,7 +18,7 @@ _HOMES = {
     "NotApplicable": "metrics.contract",
     "Representation": "metrics.representation",
     "Score": "metrics.contract",
-    "ScoreWarning": "metrics.notices",
+    "ScoreWarning": "errors",
     "cross_entropy": "networks.pixels",
     "evaluate": "api",
     "load_dataset": "datasets.catalogue",

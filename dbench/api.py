@@ -7,6 +7,7 @@ from typing import Any
 
 from dbench.config.overrides import Overrides
 from dbench.config.scoring import stored_metric_settings
+from dbench.config.spec import RunSpec
 from dbench.config.study import Study
 from dbench.datasets.look_alikes import look_alike
 from dbench.errors import InputError
@@ -20,6 +21,7 @@ from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
 from dbench.execution.wording import run_title
+from dbench.metrics.notices import warn
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin, load_plugin
 from dbench.reporting.text import printable
@@ -203,6 +205,12 @@ def _carry_out(orders: list[plan.Order], out: str | Path, options: Options, with
 def _logged(outcome: Outcome) -> Outcome:
     for problem in outcome.problems:
         log.error("%s", printable(problem))
+    noticed: dict[str, list[str]] = {}
+    for record in outcome:
+        for notice in record["notices"]:
+            noticed.setdefault(notice, []).append(run_title(RunSpec.from_record(record)))
+    for notice, (first, *others) in noticed.items():
+        warn([printable(f"{first}{f' and {len(others)} more' if others else ''}: {notice}")])
     return outcome
 
 

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the remedy; the command line exits with status 2."""
 
 
+class ScoreWarning(UserWarning):
+    """A notice about a score, as Python's `warnings` carries it."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or all of them when none is near."""
     choices = sorted(choices)

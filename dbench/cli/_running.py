@@ -17,8 +17,6 @@ def report(outcome: "Outcome", tables: Callable[[], str] | None = None) -> int:
     from dbench.reporting.terminal import format_records
 
     for record in outcome:
-        for notice in record["notices"]:
-            log.warning("%s", notice)
         for name, metric in record["metrics"].items():
             for reason in metric["skipped"].values():
                 log.warning("%s does not apply on %s: %s", name, record["dataset"]["name"], reason)

@@ -6,11 +6,12 @@ import logging
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import dbench.cli
-from dbench.errors import InputError, suggest
+from dbench.errors import InputError, ScoreWarning, suggest
 from dbench.version import __version__
 
 BAD_INPUT = 2
@@ -56,7 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # ± and ↑ on a console that lacks them
     try:
-        status = _dispatch([word for word in argv if word != "--debug"])
+        with warnings.catch_warnings(action="ignore", category=ScoreWarning):  # each is logged too
+            status = _dispatch([word for word in argv if word != "--debug"])
         sys.stdout.flush()
         return status
     except InputError as error:

@@ -3,12 +3,12 @@
     dbench score FILE.npz                        arrays called codes and factors
     dbench score --codes z.npy --factors y.csv   npy, npz, HDF5, CSV, TSV, text or xlsx
 
-Both have one row per sample. Without factors, only label-free metrics apply.
+Both have one row per sample, paired by id if both have one. Without factors, only label-free metrics apply.
 """
 
 import argparse
 import json
-import logging
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -40,7 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print an object whose scores are name -> number")
     parser.add_argument("--references", action="store_true", help="show what exact and random codes score")
     parser.add_argument("--details", action="store_true", help="show matrices and per-factor values")
-    parser.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
     _flags.add_gin_flags(parser)
     _flags.add_plugin_flag(parser)
     add_table_options(parser)
@@ -50,6 +49,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from dbench.config.scoring import metric_settings
     from dbench.metrics.api import log_omissions
     from dbench.metrics.contract import DEFAULT_METRICS
+    from dbench.metrics.notices import warn
     from dbench.metrics.scoring import describe_metric, reference_scores, score_representation, select_metrics
     from dbench.registry import METRICS
 
@@ -58,14 +58,14 @@ def execute(arguments: argparse.Namespace) -> int:
     names = select_metrics(DEFAULT_METRICS if arguments.metrics is None else arguments.metrics)
     if not names:
         raise InputError("--metrics names no metric. See `dbench list metrics`.")
-    representation = _read_files(arguments)
+    representation, doubts = _read_files(arguments)
     if arguments.metrics is None and not representation.n_factors:
         names += [name for name in METRICS.names() if not describe_metric(name)["needs"]]
     settings = metric_settings(names, arguments.gin_file, arguments.bind)
     references = reference_scores(representation, settings, arguments.seed) if arguments.references else {}
     report = score_representation(representation, settings, arguments.seed)
-    for notice in report.notices:
-        logging.getLogger(__name__).warning("%s", notice)
+    report.notices[:0] = doubts
+    warn(report.notices)
     log_omissions(report)
     result = {
         "scores": report.scores,
@@ -89,20 +89,20 @@ def execute(arguments: argparse.Namespace) -> int:
     return 1 if report.failed else 0
 
 
-def _read_files(arguments: argparse.Namespace) -> "Representation":
+def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequence[str]]:
     from dbench.inputs.scoring_files import read_codes_and_factors
     from dbench.metrics.representation import Representation
 
     options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     codes, factors = read_codes_and_factors(*options)
     if factors is None:
-        return Representation(codes)
+        return Representation(codes), ()
     categorical = (*factors.categories, *factors.stated_categorical)
     given = partial(Representation, codes, factors.values, factors.names, categorical_factors=categorical)
-    inferred = given()
-    if not factors.stated_continuous:
-        return inferred
-    return given(continuous_factors=(*(inferred.continuous_factors or ()), *factors.stated_continuous))
+    representation = given()
+    if stated := factors.stated_continuous:
+        representation = given(continuous_factors=(*(representation.continuous_factors or ()), *stated))
+    return representation, factors.doubts
 
 
 def _as_text(result: dict[str, Any]) -> str:

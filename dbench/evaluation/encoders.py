@@ -1,8 +1,9 @@
 """`dbench.score_encoder`: scores for an encoder that was trained elsewhere."""
 
 import logging
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +14,13 @@ from torch import nn
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.representations import in_batches, scored_rows
+from dbench.evaluation.representations import factor_kinds, in_batches, scored_rows
+from dbench.hashing import stream_seed
 from dbench.metrics.api import score
+from dbench.metrics.notices import warn
 from dbench.models.contract import Model
 from dbench.training.batches import read_images
-from dbench.training.devices import full_float32
+from dbench.training.devices import full_float32, keeping_random_state, set_random_state
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,7 @@ def score_encoder(
     - "numpy": a float32 array in [0, 1], B x H x W x C, as in disentanglement_lib. The default otherwise.
     - "uint8": the stored pixels, B x H x W x C.
 
+    An encoder that samples gets a `ScoreWarning`; `seed` fixes its draws, and the caller's generators are kept.
     Only the codes are scored. For `mse`, or `d_lsbd` on a model's `raw_codes`, use `dbench.evaluate`.
     """
     if inputs not in (None, "torch", "numpy", "uint8"):
@@ -61,20 +65,53 @@ def score_encoder(
         log.warning(
             "This model has raw_codes, which are not scored here. Take d_lsbd from `dbench evaluate`."
         )
-    with torch.no_grad(), evaluating(module), full_float32():
-        codes = [_encode(function, data, batch, inputs, device) for batch in in_batches(chosen, batch_size)]
+    batches = list(in_batches(chosen, batch_size))
+    with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
+        codes = [_encode(function, data, batch, inputs, device) for batch in batches]
+        again = _encode(function, data, batches[0], inputs, device)
+    notices = [data.labelling_notice] if data.labelling_notice else []
+    if _differ(codes[0], again):
+        notices.append(
+            "The encoder gives other codes for the same images, so it samples, and its noise lowers the scores. "
+            "Return the means, with dropout off. `seed` fixes the draws of the global generators only."
+        )
+    warn(notices)
     return score(
         data.factors[chosen],
         np.concatenate(codes),
         metrics,
         seed,
         settings=settings,
-        factor_names=data.factor_names,
-        continuous_factors=data.continuous_factors,
-        cyclic_factors=data.cyclic_factors,
-        factor_blocks=data.factor_blocks,
         code_blocks=module.latent_blocks if isinstance(module, Model) else None,
+        **factor_kinds(data),
     )
+
+
+def _differ(codes: np.ndarray, again: np.ndarray) -> bool:
+    """By more than the rounding of a GPU, which need not add in the same order twice."""
+    codes, again = codes.astype(np.float64), again.astype(np.float64)
+    allowance = 1e-3 * codes.std(axis=0) + 1e-5 * np.abs(codes).max(initial=0)
+    return bool((np.abs(codes - again) > allowance).any())
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds the global generators that an encoder may draw from, and then puts them back."""
+    stream = stream_seed(seed, "encoder")
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    # A plain function does not show which device it uses.
+    devices = {device, torch.device("cpu")}
+    if torch.cuda.is_initialized():
+        devices.add(torch.device("cuda", torch.cuda.current_device()))
+    with ExitStack() as stack:
+        stack.callback(np.random.set_state, numpy_state)
+        stack.callback(random.setstate, python_state)
+        for one in devices:
+            stack.enter_context(keeping_random_state(one))
+            set_random_state(one, torch.Generator(one).manual_seed(stream).get_state())
+        np.random.seed(stream % 2**32)
+        random.seed(stream)
+        yield
 
 
 def _encode(

@@ -1,11 +1,13 @@
 """An encoder and a dataset to a Representation."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 from dbench.metrics.representation import Representation
 from dbench.models.contract import Model
@@ -39,17 +41,20 @@ def in_batches(rows: np.ndarray, size: int = BATCH_SIZE) -> Iterator[np.ndarray]
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: object) -> Representation:
-    make: Callable[..., Representation] = Representation
-    return make(
-        codes=codes,
-        factors=dataset.factors[rows],
-        factor_names=dataset.factor_names,
-        continuous_factors=dataset.continuous_factors,
-        cyclic_factors=dataset.cyclic_factors,
-        factor_blocks=dataset.factor_blocks,
-        **extras,
-    )
+def factor_kinds(dataset: Dataset) -> dict[str, Any]:
+    """Under the names that `Representation` and `dbench.score` share."""
+    categories = dataset.categorical_factors if isinstance(dataset, UserDataset) else ()
+    return {
+        "factor_names": dataset.factor_names,
+        "continuous_factors": dataset.continuous_factors,
+        "cyclic_factors": dataset.cyclic_factors,
+        "categorical_factors": tuple(name for name in categories if name not in dataset.cyclic_factors),
+        "factor_blocks": dataset.factor_blocks,
+    }
+
+
+def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: Any) -> Representation:
+    return Representation(codes, dataset.factors[rows], **factor_kinds(dataset), **extras)
 
 
 @torch.no_grad()

@@ -45,7 +45,11 @@ def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSe
         rows = scored_rows(dataset, record["evaluation"]["rows"], split)
         report = score_representation(represent_model(model, dataset, rows), metrics, record["seed"])
         record["scores"] |= {prefix + name: value for name, value in report.scores.items()}
-        record["notices"] = list(dict.fromkeys([*record["notices"], *report.notices]))
+        notices = [
+            f"Out of support: {notice}" if prefix and notice not in record["notices"] else notice
+            for notice in filter(None, [dataset.labelling_notice, *report.notices])
+        ]
+        record["notices"] = list(dict.fromkeys([*record["notices"], *notices]))
         for name in metrics:
             entry = record["metrics"][name]
             entry["scores"] |= {

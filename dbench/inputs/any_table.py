@@ -2,13 +2,24 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dbench.errors import InputError
 from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays
+from dbench.inputs.labels import names_samples
 from dbench.inputs.options import TableOptions
-from dbench.inputs.table import Table, as_strings, read_text_table, read_workbook_table, table_of_array
+from dbench.inputs.table import (
+    Column,
+    Table,
+    as_strings,
+    fold,
+    read_text_table,
+    read_workbook_table,
+    table_of_array,
+)
+
+_log = logging.getLogger(__name__)
 
 MAX_COLUMNS = 65_536
 
@@ -39,13 +50,28 @@ def read_table(
     arrays = list_arrays(path)
     array = find_array(arrays, key, role.usual_keys)
     tables = [array] if array else [one for name, one in arrays.items() if name != role.names_key]
+    tables = [one for one in tables if not names_samples(one.member.removesuffix(".npy"))] or tables
     other_role = FACTORS if role is CODES else CODES
     if len(tables) != 1 or (not array and find_array(arrays, None, other_role.usual_keys)):
         raise InputError(
             f"{path} has no array named {role.name!r}; it holds {describe_arrays(arrays)}. "
             f"Choose one with --{role.name}-key."
         )
-    return table_in(arrays, tables[0], role)
+    table = table_in(arrays, tables[0], role)
+    return replace(table, beside=labels_beside(arrays, tables[0], options))
+
+
+def labels_beside(arrays: Mapping[str, FileArray], array: FileArray, options: TableOptions) -> list[Column]:
+    """The file's arrays that label the rows of `array`, such as one called ids."""
+    labels = []
+    for name, one in arrays.items():
+        is_named_so = names_samples(name) or fold(name) in map(fold, options.id_column)
+        if is_named_so and one is not array and one.shape in (array.shape[:1], (*array.shape[:1], 1)):
+            if one.dtype.hasobject and one.kind == "npz":
+                _log.warning(f"{one.source} is pickled, so rows are not paired by it. Save it as text.")
+            else:
+                labels += table_of_array(one.source, one.read(), [name]).columns[:1]
+    return [replace(label, position=0) for label in labels]
 
 
 def table_in(arrays: Mapping[str, FileArray], array: FileArray, role: Role) -> Table:
@@ -57,6 +83,6 @@ def table_in(arrays: Mapping[str, FileArray], array: FileArray, role: Role) -> T
         )
     names = arrays.get(role.names_key)
     if names and names.dtype.hasobject:
-        logging.getLogger(__name__).warning(f"{names.source} is pickled, so these names are not used.")
+        _log.warning(f"{names.source} is pickled, so these names are not used.")
         names = None
     return table_of_array(array.source, array.read(), as_strings(names.read()) if names else ())

@@ -1,7 +1,6 @@
-"""What the columns of a table are: row labels, numbers or named categories."""
+"""The columns of data in a table, as numbers or named categories."""
 
 import logging
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -18,14 +17,6 @@ from dbench.inputs.table import Column, Table, fold
 
 _log = logging.getLogger(__name__)
 
-_FEW_ROWS = 20
-_LABEL_NAME = re.compile(
-    r"(.*[ _.-])?(id|idx|index|name|path|file)"
-    r"|(row|sample|image|img|file|obs)[ _.-]?(id|idx|no|nr|num|number|name|path)?"
-    r"|#|no\.?|nr\.?|level_0"
-)
-_COUNTER_NAME = re.compile(r"|idx|index|level_0|row|#|no\.?|nr\.?")
-
 
 @dataclass(frozen=True, eq=False)
 class Factors:
@@ -35,55 +26,22 @@ class Factors:
     # Only what the user stated; the other kinds follow from the values.
     stated_continuous: tuple[str, ...] = ()
     stated_categorical: tuple[str, ...] = ()
+    doubts: Sequence[str] = ()  # about their pairing with the codes
 
 
 def check_column_options(tables: Sequence[Table], options: TableOptions) -> None:
     """Refuse an option that names no column, since it would silently do nothing."""
-    columns = [column for table in tables for column in table.columns]
-    for name in (*options.ignore_columns, *options.keep_columns, *options.categorical, *options.continuous):
+    columns = [column for table in tables for column in (*table.columns, *table.beside)]
+    stated = (*options.keep_columns, *options.categorical, *options.continuous)
+    for name in (*options.id_column, *options.ignore_columns, *stated):
         if not any(column.is_among([name]) for column in columns):
             known = {column.name or str(column.position) for column in columns}
             raise InputError(f"There is no column {name!r}. {suggest(name, known)}")
     for column in columns:
+        if column.is_among(options.id_column) and column.is_among((*options.ignore_columns, *stated)):
+            raise InputError(f"The {column.title} is in --id-column and in another option. Choose one.")
         if column.is_among(options.categorical) and column.is_among(options.continuous):
             raise InputError(f"The {column.title} is in both --categorical and --continuous. Choose one.")
-
-
-def split_off_labels(
-    table: Table, options: TableOptions, labelled: bool = False
-) -> tuple[Table, list[Column]]:
-    """The columns of data, and apart from them those that only label the rows, such as an index.
-
-    `labelled` says that the caller has already taken out a column of labels.
-    """
-    table = table.without([column for column in table.columns if column.is_among(options.ignore_columns)])
-    stated = (*options.keep_columns, *options.categorical, *options.continuous)
-    open_columns = [column for column in table.columns if not column.is_among(stated)]
-    has_header = any(column.name for column in table.columns)
-    labels = [column for column in open_columns if _is_label(column, has_header)]
-    for column in open_columns:
-        if column in labels:
-            if column.name or not has_header:
-                _log.warning(
-                    f"{table.source}: {column.title} labels the rows and is left out. "
-                    f"If it is data, give --keep-columns {column.option_value}."
-                )
-        elif has_header and not column.name:
-            _refuse_doubtful(table, column, "has no name")
-        elif _numbers_the_rows(column.numbers) and len(table.columns) > 1:
-            # An array is scored as it stands, as it would be in Python.
-            if column is table.columns[0] and column.cells is not None and not labels and not labelled:
-                _refuse_doubtful(table, column, "numbers the rows, as an index does")
-            _log.warning(
-                f"{table.source}: {column.title} is taken as data, although it numbers the rows. "
-                f"If it is an index, give --ignore-columns {column.option_value}."
-            )
-    return table.without(labels), labels
-
-
-def is_row_counter(label: Column) -> bool:
-    """Whether a label is a mere index, which programs renumber freely, rather than an identifier."""
-    return _COUNTER_NAME.fullmatch(fold(label.name)) is not None and not np.isnan(label.numbers).any()
 
 
 def as_codes(table: Table) -> NDArray[Any]:
@@ -118,36 +76,6 @@ def as_factors(table: Table, options: TableOptions) -> Factors:
 
     values = np.column_stack(vectors) if vectors else np.empty((table.row_count, 0), dtype=np.int64)
     return Factors(values, names, categories, among(options.continuous), among(options.categorical))
-
-
-def _is_label(column: Column, has_header: bool) -> bool:
-    if column.cells is not None and np.isnan(column.numbers).all():
-        is_unique = len(set(column.cells)) == len(column.cells) > 1
-        is_unnamed_or_id = not column.name or _LABEL_NAME.fullmatch(fold(column.name))
-        return is_unique and bool(is_unnamed_or_id or len(column.cells) > _FEW_ROWS)
-    is_named_so = _LABEL_NAME.fullmatch(fold(column.name)) if column.name else has_header
-    return bool(is_named_so) and _is_whole_and_unique(column.numbers)
-
-
-def _is_whole_and_unique(numbers: NDArray[Any]) -> bool:
-    return bool((numbers == np.floor(numbers)).all()) and len(np.unique(numbers)) == len(numbers) > 1
-
-
-def _numbers_the_rows(numbers: NDArray[Any]) -> bool:
-    """Whether these are 0..N-1 or 1..N in any order, or too many whole numbers to differ by chance."""
-    if not np.isfinite(numbers).all() or not _is_whole_and_unique(numbers):
-        return False
-    return len(numbers) > _FEW_ROWS or (int(numbers.min()), int(numbers.max()) - len(numbers)) in (
-        (0, -1),
-        (1, 0),
-    )
-
-
-def _refuse_doubtful(table: Table, column: Column, reason: str) -> None:
-    raise InputError(
-        f"{table.place(0)}: {column.title} {reason}. Give --ignore-columns {column.option_value} to leave it "
-        f"out, or --keep-columns {column.option_value} if it is data."
-    )
 
 
 def _require_numbers(table: Table, column: Column, other_remedy: str) -> None:

@@ -3,8 +3,6 @@
 import logging
 import math
 import os
-import re
-import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +18,7 @@ from dbench.errors import InputError
 from dbench.inputs.arrays import TIFF_MARKS, blaming
 from dbench.inputs.options import ImageOptions
 from dbench.inputs.pixels import check_size
+from dbench.inputs.table import natural_order
 from dbench.inputs.text import unreadable
 from dbench.inputs.tiff import Tiff, turned
 
@@ -44,15 +43,7 @@ def list_files(folder: Path) -> list[str]:
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
         prefix = "" if place == folder else f"{place.relative_to(folder).as_posix()}/"
         found += [prefix + name for name in files if not name.startswith((".", "~$"))]
-    return sorted(found, key=_natural_order)
-
-
-def _natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
-    """Puts img2 before img10, alike on every system."""
-    name = unicodedata.normalize("NFC", name)
-    return [
-        (text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", name.casefold())
-    ], name
+    return sorted(found, key=natural_order)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ class TableOptions(_FromArguments):
     header: Literal["yes", "no"] | None = None
     decimal: Literal["point", "comma"] | None = None
     sheet: str | None = None
+    match_rows: Literal["order", "label"] | None = None
     # Columns go by name, or by position from 1.
+    id_column: tuple[str, ...] = ()
     ignore_columns: tuple[str, ...] = ()
     keep_columns: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -38,8 +40,6 @@ class ScoringOptions(_FromArguments):
     factors: Path | None = None
     codes_key: str | None = None
     factors_key: str | None = None
-    match_rows: Literal["order", "label"] | None = None
-    id_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--header", choices=["yes", "no"], help="whether a doubtful first row holds names")
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where in doubt")
     group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook with several tables")
+    group.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
     for option, meaning in {
+        "--id-column": "the ids by which rows are paired",
         "--ignore-columns": "columns to leave out",
         "--keep-columns": "columns that are data, although they look like row numbers",
         "--categorical": "factors whose values are classes",

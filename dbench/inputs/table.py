@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,13 +37,20 @@ class Column:
     @property
     def option_value(self) -> str:
         """How to name this column on the command line."""
-        return self.name if self.name.isidentifier() else str(self.position)
+        if self.name.isidentifier():
+            return self.name
+        return (
+            shlex.quote(self.name) if self.name[:1].isalpha() and "," not in self.name else str(self.position)
+        )
 
     def is_among(self, names: Sequence[str]) -> bool:
         return any(fold(name) == fold(self.name) or name == str(self.position) for name in names)
 
     def text(self) -> Sequence[str]:
-        return [f"{number:.17g}" for number in self.numbers] if self.cells is None else self.cells
+        if self.cells is not None:
+            return self.cells
+        form = ".17g" if self.numbers.dtype.kind == "f" else "d"
+        return [format(number, form) for number in self.numbers.tolist()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,7 @@ class Table:
     columns: list[Column]
     row_count: int
     lines: Sequence[int] | None = None  # None in an array
+    beside: Sequence[Column] = ()  # row labels that the file holds as arrays of their own
 
     def place(self, row: int) -> str:
         return (
@@ -66,6 +75,14 @@ class Table:
 def fold(text: str) -> str:
     """Text without the differences of letter case and of how accents are stored."""
     return unicodedata.normalize("NFKC", text).casefold()
+
+
+def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
+    """Puts img2 before img10, alike on every system."""
+    name = unicodedata.normalize("NFC", name)
+    return [
+        (text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", name.casefold())
+    ], name
 
 
 def read_text_table(path: Path, options: TableOptions, expected_rows: int | None = None) -> Table:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dbench.errors import InputError
-from dbench.metrics.coercion import factor_table, to_numpy
+from dbench.metrics.coercion import factor_table, index_doubts, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.metrics.notices import warn
 from dbench.metrics.representation import Representation
@@ -64,6 +64,7 @@ def score_report(
         "code_blocks": code_blocks,
     }
     report = score_representation(Representation(to_numpy("codes", codes), table, **declared), chosen, seed)
+    report.notices[:0] = index_doubts(factors, codes)
     report.notices += [
         f"The names of the factor {name!r} are taken in alphabetical order. Give numbers to choose another."
         for name in worded

@@ -24,6 +24,19 @@ def to_numpy(what: str, values: Any) -> Any:
     return values
 
 
+def index_doubts(factors: Any, codes: Any) -> list[str]:
+    """Data frames are paired by position, as arrays are, whatever their indices say."""
+    first, second = (getattr(one, "index", None) for one in (factors, codes))
+    if first is None or second is None or callable(first) or callable(second):  # as a list's is
+        return []
+    if list(first) == list(second) or set(first) != set(second):
+        return []
+    return [
+        "The factors and the codes have the same index in different orders, yet are paired by position. To pair "
+        "them by index, pass codes.loc[factors.index]."
+    ]
+
+
 def factor_table(factors: Any) -> tuple[Any, tuple[str, ...], list[int]]:
     """Numbers for `Representation`, the names that came with the columns, and which columns held words."""
     if factors is None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dbench.errors import ScoreWarning
 from dbench.metrics.columns import (
     Floats,
     Indices,
@@ -48,12 +49,8 @@ _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # or a script that sets up no logging would print each notice twice
 
 
-class ScoreWarning(UserWarning):
-    """A notice about a score, as Python's `warnings` carries it."""
-
-
 def warn(notices: Iterable[str]) -> None:
-    """For calls from Python. The warnings point at the line that called dbench."""
+    """Logs each, which is what commands show, and warns. The warnings point at the line that called dbench."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "dbench":
         level, frame = level + 1, frame.f_back
@@ -79,6 +76,7 @@ def about_input(given: "Representation") -> Iterator[str]:
             f"Codes {_listed(given.faint_codes)} vary under a millionth as much as the largest, so count as "
             "dead in every metric. If they are in use, divide each code by its sd."
         )
+    yield from _row_numbers(given)
     yield from _sparse_factors(given)
     yield from _crowded_bins(given)
     yield from _dependent_factors(given)
@@ -128,6 +126,12 @@ def _can_overfit(name: str, given: "Representation") -> bool:
         classes += [len(np.unique(factor)) for factor in given.factors.T]
     live = given.live.sum()
     return live > _MANY_CODES or len(given) < _ROWS_PER_CELL * live * max(classes)
+
+
+def _row_numbers(given: "Representation") -> Iterator[str]:
+    for column in np.flatnonzero(np.ptp(given.codes, axis=0) == len(given) - 1).tolist():
+        if (np.diff(np.sort(given.codes[:, column])) == 1).all():
+            yield f"Code {column} (counting from 0) numbers the rows. If it is an index or an id, leave it out."
 
 
 def _sparse_factors(given: "Representation") -> Iterator[str]:

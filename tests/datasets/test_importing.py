@@ -140,7 +140,7 @@ def test_a_shuffled_index_beside_an_array_is_refused():
     options = {"factors": Path("table.csv")}
     with pytest.raises(InputError, match="out of order"):
         imported(options=options)
-    assert imported(options=options, table={"ignore_columns": ("index",)}).factors[:2, 0].tolist() == [0, 1]
+    assert imported(options=options, table={"match_rows": "order"}).factors[:2, 0].tolist() == [0, 1]
 
 
 def test_identity_follows_content_not_place():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import dbench
 from dbench.cli.main import main
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.groupings import Grid
@@ -74,8 +75,21 @@ def test_factors_for_some_ids_of_a_table():
 def test_scores_rest_on_the_labelled_rows_and_say_so():
     dataset = photos()
     representation = represent_model(model_for("ae", dataset=dataset), dataset, scored_rows(dataset, 100))
-    np.testing.assert_array_equal(representation.factors, FACTORS[LABELLED])
+    np.testing.assert_array_equal(representation.factors[:, 1], FACTORS[LABELLED, 1])
+    # Categories are numbered in the order of the codes.
+    assert len(set(representation.factors[:, 0] == FACTORS[LABELLED, 0])) == 1
     assert "rest on the 16 labelled training samples" in dataset.labelling_notice
+
+
+def test_the_notice_reaches_the_record_the_terminal_and_python(capsys):
+    dataset, words = photos(), "rest on the 16 labelled training samples"
+    with pytest.warns(dbench.ScoreWarning) as caught:
+        (record,) = dbench.run("ae", "photos", protocol="smoke", steps=1, metrics="mig", jobs=1)
+        dbench.score_encoder(lambda images: images[:, 0, 0], dataset, "mig")
+    assert sum(words in str(one.message) and one.filename == __file__ for one in caught) == 2
+    assert words in record["notices"][0]
+    assert main(["evaluate", "results", "--metrics", "mig"]) == 0
+    assert capsys.readouterr().err.count(f"seed 0: {record['notices'][0]}") == 1
 
 
 def test_what_needs_every_label_is_refused():

@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 import torch
@@ -30,6 +32,36 @@ def test_a_module_a_function_and_saved_codes_get_the_same_scores(dataset):
     assert module.training
     assert dbench.score_encoder(module.forward, dataset, METRICS, 3, batch_size=7) == expected
     assert dbench.score_encoder(lambda images: images[:, 0, 1], dataset, METRICS, 3) == expected
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda shape: torch.randn(shape).numpy(),
+        lambda shape: np.random.standard_normal(shape),
+        lambda shape: np.reshape([random.gauss() for _ in range(np.prod(shape))], shape),
+    ],
+    ids=["torch", "numpy", "python"],
+)
+def test_an_encoder_that_samples_is_warned_of_and_seeded(dataset, draw):
+    def sampled(seed):
+        with pytest.warns(dbench.ScoreWarning, match="Return the means"):
+            return dbench.score_encoder(lambda x: x[:, 0, 1] + 0.1 * draw((len(x), 3)), dataset, "mig", seed)
+
+    def states():
+        numpy_state = np.random.get_state()
+        return torch.get_rng_state().tolist(), numpy_state[1].tolist(), numpy_state[2:], random.getstate()
+
+    before, first = states(), sampled(0)
+    assert states() == before
+    draw((5,))
+    assert sampled(0) == first != sampled(1)
+
+
+@pytest.mark.filterwarnings("error::dbench.ScoreWarning")
+def test_rounding_is_not_taken_for_sampling(dataset):
+    rng = np.random.default_rng(0)
+    assert dbench.score_encoder(lambda x: x[:, 0, 1] * (1 + 1e-7 * rng.normal()), dataset, "mig")["mig"] > 0.3
 
 
 def test_a_named_dataset():

@@ -7,7 +7,8 @@ import pytest
 from dbench.errors import InputError
 from dbench.inputs import delimited, workbook
 from dbench.inputs.any_table import FACTORS, read_table
-from dbench.inputs.columns import as_factors, check_column_options, split_off_labels
+from dbench.inputs.columns import as_factors, check_column_options
+from dbench.inputs.labels import split_off_labels
 from dbench.inputs.options import TableOptions
 
 VALUES = [[0.25, 3], [1234.5, 7], [-1.5, 3]]

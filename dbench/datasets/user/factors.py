@@ -13,11 +13,11 @@ from dbench.datasets.dataset import SPLIT_NAMES
 from dbench.errors import InputError, suggest
 from dbench.inputs.columns import as_factors
 from dbench.inputs.options import TableOptions
+from dbench.inputs.pairing import NO_ROW
 from dbench.inputs.table import Table, fold
 
 _log = logging.getLogger(__name__)
 
-NO_ROW = -1
 SPLIT_SPELLINGS = {name: name for name in SPLIT_NAMES} | {
     "training": "train",
     "val": "validation",
@@ -62,6 +62,7 @@ def describe_factors(table: Table, rows: NDArray[np.intp], options: TableOptions
         "factor_names": factors.names,
         "continuous_factors": tuple(continuous),
         "class_labels": class_labels,
+        "categorical_factors": tuple(dict.fromkeys([*factors.categories, *factors.stated_categorical])),
     }
 
 

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbench.datasets.user.factors import NO_ROW, SPLIT_SPELLINGS, describe_factors, splits_of, take_splits
+from dbench.datasets.user.factors import SPLIT_SPELLINGS, describe_factors, splits_of, take_splits
 from dbench.errors import InputError
 from dbench.inputs.any_table import FACTORS, read_table
-from dbench.inputs.columns import check_column_options, split_off_labels
+from dbench.inputs.columns import check_column_options
 from dbench.inputs.file_matching import match_files
 from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, list_files
+from dbench.inputs.labels import split_off_labels
 from dbench.inputs.options import ImageOptions, TableOptions
+from dbench.inputs.pairing import NO_ROW
 from dbench.inputs.pixels import ConvertedImages
 from dbench.inputs.table import Column, Table, fold
 
@@ -107,6 +109,8 @@ def read_folder(
             [all(cells) for cells in zip(*(c.text() for c in classes), strict=True)], rows, NO_ROW
         )
     fields = describe_factors(table, rows, table_options) if table else {}
+    if table and len(classes) == 1 and table.columns == classes and not fields["continuous_factors"]:
+        fields["categorical_factors"] = fields["factor_names"]  # even if the folders are numbered
     raw = ImageFiles(folder, files, options)
     images = ConvertedImages(raw, dataclasses.replace(options, channels="last"))
     images.preparation["channels"] = options.channels
@@ -145,7 +149,8 @@ def _joined_tables(
         table = read_table(path, FACTORS, table_options, options.factors_key, len(own))
         read.append(table)
         names = [files[number].removeprefix(scope) for number in own]
-        file_column, matches = match_files(table, names, options.file_column)
+        choice = options.file_column or next(iter(table_options.id_column), None)
+        file_column, matches = match_files(table, names, choice)
         above = sum(earlier.row_count for earlier in tables)
         for place, row in matches.items():
             if rows[own[place]] != NO_ROW:

@@ -12,17 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.factors import NO_ROW, describe_factors, splits_of, take_splits
+from dbench.datasets.user.factors import describe_factors, splits_of, take_splits
 from dbench.datasets.user.folders import read_folder
 from dbench.datasets.user.storage import UserDataset, has_own_format, read_description
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
-from dbench.inputs.any_table import FACTORS, read_table, table_in
+from dbench.inputs.any_table import FACTORS, labels_beside, read_table, table_in
 from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays, open_hdf5
-from dbench.inputs.columns import as_codes, check_column_options, is_row_counter, split_off_labels
+from dbench.inputs.columns import as_codes, check_column_options
 from dbench.inputs.header import DoubtfulHeader
+from dbench.inputs.labels import is_row_counter, split_off_labels
 from dbench.inputs.matlab import MatlabArray
 from dbench.inputs.options import ImageOptions, TableOptions
+from dbench.inputs.pairing import NO_ROW, Side, pair_rows
 from dbench.inputs.pixels import ConvertedImages, FoldedRows, RawImages
 from dbench.inputs.real_values import (
     ArrayInMemory,
@@ -31,7 +33,7 @@ from dbench.inputs.real_values import (
     read_value_table,
     titles_of,
 )
-from dbench.inputs.table import Column, Table, fold, table_of_array
+from dbench.inputs.table import Table, fold, table_of_array
 from dbench.inputs.tiff import Tiff
 
 _log = logging.getLogger(__name__)
@@ -86,7 +88,7 @@ def _read_tiff(
         return images, {}
     table = read_table(options.factors, FACTORS, table_options, options.factors_key, images.shape[0])
     check_column_options([table], table_options)
-    return images, _factors_of_rows(str(path), images.shape[0], [], table, table_options)
+    return images, _factors_of_rows(Side(Table(str(path), [], images.shape[0]), []), table, table_options)
 
 
 def _read_arrays(
@@ -139,8 +141,12 @@ def _read_arrays(
                 "import with --factors-key NAME, or with --no-factors."
             )
         return images, {}
-    check_column_options([table], table_options)
-    fields = _factors_of_rows(raw.source, count, [], table, table_options)
+    labels = labels_beside(arrays, raw, table_options) if options.factors else []
+    samples = Table(raw.source, [], count, beside=labels)
+    check_column_options([samples, table], table_options)
+    fields = _factors_of_rows(
+        Side(samples, split_off_labels(samples, table_options)[1]), table, table_options
+    )
     return images, fields | {"splits": fields["splits"] or exported.get("splits", {})}
 
 
@@ -215,7 +221,7 @@ def _read_values(
         own_options = dataclasses.replace(table_options, categorical=(), continuous=())
     else:
         own_options = dataclasses.replace(table_options, keep_columns=(*table_options.keep_columns, *stated))
-    table, labels = split_off_labels(table, own_options)
+    whole, (table, labels) = table, split_off_labels(table, own_options)
     guessed = describing_columns(table, table_options.keep_columns)
     named = [column for column in table.columns if column.is_among(stated)]
     beside = [column for column in table.columns if column in guessed or column in named]
@@ -247,9 +253,7 @@ def _read_values(
     if labels:
         names["row_names"] = tuple(min(labels, key=is_row_counter).text())
     if other:
-        return converted, names | _factors_of_rows(
-            table.source, table.row_count, labels, other, table_options
-        )
+        return converted, names | _factors_of_rows(Side(whole, labels), other, table_options)
     if not factors:
         return converted, names
     table = dataclasses.replace(table, columns=factors)
@@ -279,34 +283,18 @@ def _refuse_unused(options: ImageOptions, option: str, cause: str, remedy: str) 
         raise InputError(f"{cause}, so --{option.replace('_', '-')} does not apply. {remedy}.")
 
 
-def _factors_of_rows(
-    source: str, count: int, row_labels: Sequence[Column], table: Table, options: TableOptions
-) -> dict[str, Any]:
-    """The factors in `table` for the rows of `source`: paired by label where both have one, else in order."""
-    table, labels = split_off_labels(table, options)
-    pairs = [(one, other) for one in row_labels for other in labels]
-    for one, other in sorted(pairs, key=lambda pair: any(map(is_row_counter, pair))):
-        if set(one.text()) >= set(other.text()) and not any(map(is_row_counter, (one, other))):
-            rows = {label: row for row, label in enumerate(other.text())}
-            return _described(table, np.array([rows.get(label, NO_ROW) for label in one.text()]), options)
-        if list(one.text()) != list(other.text()):
-            raise InputError(
-                f"{source} has other labels in {one.title} than {table.source} has in {other.title}. Label the "
-                f"same samples alike, or give --ignore-columns {one.option_value} to pair the rows in order."
-            )
-    if table.row_count != count:
+def _factors_of_rows(samples: Side, table: Table, options: TableOptions) -> dict[str, Any]:
+    """The factors in `table` for each of the samples."""
+    factors, labels = split_off_labels(table, options)
+    rows, doubts = pair_rows(samples, Side(table, labels), options, partly=True)
+    if table.row_count != (rows != NO_ROW).sum():
         raise InputError(
-            f"{source} has {count} rows of data, but {table.source} has {table.row_count} rows of "
-            f"{len(table.columns)} columns. Give one row of factors for each, with NaN where they are unknown."
+            f"{samples.table.source} has {len(rows)} rows of data, but {table.source} has {table.row_count} rows "
+            f"of {len(factors.columns)} columns. Give one row of factors for each, with NaN where they are unknown."
         )
-    for label in [] if pairs else (*row_labels, *labels):
-        if np.ptp(label.numbers) == count - 1 and (np.diff(label.numbers) < 0).any():
-            raise InputError(
-                f"{table.source if label in labels else source}: {label.title} numbers the rows out of order. "
-                "If it says which sample a row describes, sort the table by it; if not, give "
-                f"--ignore-columns {label.option_value}."
-            )
-    return _described(table, np.arange(count), options)
+    for doubt in doubts:
+        _log.warning(doubt)
+    return _described(factors, rows, options)
 
 
 def _described(table: Table, rows: NDArray[np.intp], options: TableOptions) -> dict[str, Any]:

@@ -19,12 +19,13 @@ from dbench.errors import InputError
 from dbench.files import replacing
 from dbench.hashing import digest
 from dbench.inputs.arrays import open_hdf5
+from dbench.inputs.numbers import is_word
 
 FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
 
 _SLAB_BYTES = 2**23
-_NOTES = ("class_labels", "row_names", "column_names", "preparation")
+_NOTES = ("class_labels", "categorical_factors", "row_names", "column_names", "preparation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class UserDataset(Dataset):
 
     # For a factor that came as text or was renumbered: what each class index stood for.
     class_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # Those whose classes have no order: they came as words, or under --categorical.
+    categorical_factors: tuple[str, ...] = ()
     # Each image's path below its folder, or each row's id in a table. Empty if the source had none.
     row_names: tuple[str, ...] = ()
     # For a table of real values: the name of each value's column, or "".
@@ -169,6 +172,10 @@ def read_description(file: Any) -> dict[str, Any]:
     """The fields of a `UserDataset`, other than its pixels, name and fingerprint."""
     try:
         described = json.loads(file["description"][()])
+        # An older import shows its categories only by their words.
+        worded = [
+            name for name, labels in described["class_labels"].items() if any(map(is_word, labels.values()))
+        ]
         return {
             "factors": file["factors"][()],
             "factor_names": tuple(file["factor_names"].asstr()[()]),
@@ -176,6 +183,7 @@ def read_description(file: Any) -> dict[str, Any]:
             "cyclic_factors": tuple(described["cyclic_factors"]),
             "factor_blocks": tuple(map(tuple, described["factor_blocks"] or ())) or None,
             "class_labels": {name: dict(labels) for name, labels in described["class_labels"].items()},
+            "categorical_factors": tuple(described.get("categorical_factors", worded)),
             "row_names": tuple(described.get("row_names", ())),
             "column_names": tuple(described.get("column_names", ())),
             "preparation": {
