@@ -9,6 +9,7 @@ from dbench.version import __version__ as __version__
 _HOMES = {
     "Context": "models.contract",
     "Dataset": "datasets.dataset",
+    "Frozen": "models.frozen",
     "Groups": "models.contract",
     "InputError": "errors",
     "Losses": "models.contract",

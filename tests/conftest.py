@@ -7,6 +7,7 @@ from tests.isolation import forgetting_plugins
 # One thread per test process, and the same arithmetic as in a worker.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_addoption(parser):
@@ -39,3 +40,25 @@ def plugins_forgotten():
     """A fixture of wider scope that registers anything needs its own `forgetting_plugins`."""
     with forgetting_plugins():
         yield
+
+
+@pytest.fixture(scope="session")
+def hub_cache(tmp_path_factory):
+    """Hugging Face's cache, with a tiny model under the name that `pretrained` takes by default."""
+    from tests.models.tiny_vision import save_dinov2
+
+    cache = tmp_path_factory.mktemp("hub")
+    model, commit = cache / "models--facebook--dinov2-small", "0" * 40
+    save_dinov2(model / "snapshots" / commit)
+    (model / "refs").mkdir()
+    (model / "refs" / "main").write_text(commit)
+    return cache
+
+
+@pytest.fixture(autouse=True)
+def tiny_default_for_pretrained(request, monkeypatch):
+    """For the tests with `pretrained` in their own name, or as their case."""
+    if "pretrained" in request.node.name:
+        cache = str(request.getfixturevalue("hub_cache"))
+        monkeypatch.setenv("HF_HUB_CACHE", cache)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", cache)

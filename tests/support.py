@@ -6,6 +6,7 @@ import torch
 from dbench.config.overrides import Overrides
 from dbench.config.resolve import resolve, with_data
 from dbench.datasets.dataset import Dataset
+from dbench.registry import MODELS
 from dbench.training.batches import DeviceImages
 from dbench.training.building import build_model
 from dbench.training.loop import Trainer
@@ -45,3 +46,8 @@ def trained(name, *bindings, dataset=None, seed=0, device=CPU, **options):
 
 def random_images(count=8, shape=(3, 16, 16), seed=0):
     return torch.rand((count, *shape), generator=torch.Generator().manual_seed(seed))
+
+
+def models_with_steps():
+    built_in = filter(MODELS.is_installed, MODELS.names())
+    return [name for name in built_in if MODELS.get(name).target.takes_steps]

@@ -58,6 +58,7 @@ def resolve(
             "supervision": entry.target.supervision,  # type: ignore[attr-defined]
             "settings": resolve_settings(entry.name, entry.target, chosen[entry.name]),
             "overrides": _changes(_method(entry, by_default), _method(entry, chosen)),
+            **({} if getattr(entry.target, "takes_steps", True) else {"takes_steps": False}),
         },
         dataset={
             "name": dataset_name,

@@ -100,7 +100,9 @@ class RunSpec:
     An `overrides` entry lists, by gin name, what the user changed from the built-in settings.
     """
 
-    model: Mapping[str, Any]  # name, version, source_digest, supervision, settings, overrides
+    # name, version, source_digest, supervision, settings, overrides; only where they apply, takes_steps (False)
+    # and weights_digest
+    model: Mapping[str, Any]
     dataset: Mapping[str, Any]  # name, fingerprint, settings, overrides
     protocol: Mapping[str, Any]  # name, custom, overrides
     networks: Mapping[str, Any]  # name, version, source_digest, latent_size, settings
@@ -127,12 +129,18 @@ class RunSpec:
         return Training(**resolve_settings("training", Training, self.training))
 
     @property
+    def steps(self) -> int:
+        """The protocol's, unless the model takes none."""
+        return self.training["steps"] if self.model.get("takes_steps", True) else 0
+
+    @property
     def configuration_id(self) -> str:
         """Shared by the seeds of one leaderboard row. Stored results depend on this recipe: never change it."""
         sections = self.sections()
+        borrowed = ["weights_digest"] if "weights_digest" in self.model else []
         return digest(
             {
-                "model": _pick(sections["model"], "name", "version", "source_digest", "settings"),
+                "model": _pick(sections["model"], "name", "version", "source_digest", "settings", *borrowed),
                 "dataset": _pick(sections["dataset"], "name", "fingerprint", "settings"),
                 "protocol": sections["protocol"]["name"],
                 "networks": sections["networks"],

@@ -11,7 +11,9 @@ from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 from dbench.metrics.representation import Representation
 from dbench.models.contract import Model
+from dbench.networks.features import sharing_features
 from dbench.training.batches import read_images
+from dbench.training.devices import device_of
 
 BATCH_SIZE = 256
 _BATCH_BYTES = BATCH_SIZE * 128 * 128 * 3
@@ -58,9 +60,10 @@ def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: A
 
 
 @torch.no_grad()
+@sharing_features()
 def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Representation:
     """Encode `rows` on the model's device, and reconstruct them if the model can."""
-    device = next(model.eval().parameters()).device
+    device = device_of(model.eval())
     parts: dict[str, list[torch.Tensor]] = {"codes": [], "raw_codes": [], "squared_errors": []}
     for batch in in_batches(rows, batch_size_for(dataset)):
         images = read_images(dataset, batch, device)

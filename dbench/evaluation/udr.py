@@ -16,6 +16,7 @@ from dbench.evaluation.trained import load_weights
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.representation import Representation
 from dbench.models.contract import Model
+from dbench.networks.features import sharing_features
 from dbench.results.row import Row
 from dbench.training.batches import read_images
 
@@ -43,6 +44,7 @@ def row_udr(row: Row, dataset: Dataset) -> dict[str, float]:
 
 
 @torch.no_grad()
+@sharing_features()
 def informative_codes(model: Model, dataset: Dataset, rows: np.ndarray) -> Floats:
     """The latents with a mean KL above 0.01 under a Gaussian `posterior`; for other models, the live ones."""
     batches, divergences = [], []

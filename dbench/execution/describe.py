@@ -57,6 +57,8 @@ def describe_cost(orders: Sequence[Order], jobs: Sequence[Job], options: Options
     remaining = [job for job in jobs if job.state(options.retry_failed) == "train" and job.steps_left()]
     unfetched = sum(len(order.seeds) for order in orders if needs_fetching(order))
     left_out = f"\n# That leaves out {unfetched} runs whose data is not here yet." if unfetched else ""
+    if direct := sum(job.state(options.retry_failed) == "train" and not job.spec.steps for job in jobs):
+        left_out += f"\n# That leaves out {direct} runs that take no steps, whose fitting is not timed."
     if not remaining:
         return f"# There is no training to time.{left_out}"
     alike = defaultdict(list)

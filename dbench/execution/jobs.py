@@ -58,7 +58,7 @@ class Job:
         if self.folder.weights.exists():
             return 0
         done = noted_step(self.folder) if self.folder.checkpoint.exists() else 0
-        return max(0, self.spec.training["steps"] - done)
+        return max(0, self.spec.steps - done)
 
     def faults(self, record: Record) -> list[str]:
         """What its record says went wrong, each with its remedy."""

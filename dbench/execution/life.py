@@ -77,7 +77,7 @@ class Performer:
 
     def _advance(self, job: Job) -> None:
         remove_partial_files(job.folder.path)
-        write_note(job.folder, job.spec.training["steps"] - job.steps_left())
+        write_note(job.folder, job.spec.steps - job.steps_left())
         try:
             require_same_code(job.spec)
             self.load(job)
@@ -93,7 +93,7 @@ class Performer:
 
     def _outcome(self, job: Job) -> Record:
         job.folder.error_log.unlink(missing_ok=True)
-        steps, trainer = job.spec.training["steps"], None
+        steps, trainer = job.spec.steps, None
         try:
             if not _sound_file(job.folder.weights, job.spec):
                 self._train(job, trainer := self.trainer(job.spec))

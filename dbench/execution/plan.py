@@ -25,8 +25,10 @@ from dbench.execution.jobs import Job
 from dbench.execution.status import write_plan
 from dbench.hashing import digest
 from dbench.metrics.scoring import select_metrics
+from dbench.models.contract import Model
 from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, MODELS
+from dbench.results.row import prefixed
 from dbench.results.store import RunFolder, require_writable
 from dbench.training.batches import DeviceImages
 from dbench.training.building import build_model, build_observation
@@ -131,7 +133,7 @@ def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list
     for key, order in zip(keys, orders, strict=True):
         if key in loaded:
             spec = with_data(order.spec, loaded[key])
-            require_suitable(spec, loaded[key])
+            spec = _with_weights_named(spec, require_suitable(spec, loaded[key]))
             source = order.dataset_source
             source = (
                 str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
@@ -144,7 +146,7 @@ def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list
                 data_of[job.folder] = loaded[key]
     if not dry_run:
         untrained = {job.folder.path.parent: job for job in jobs.values() if not job.folder.record.exists()}
-        for job in untrained.values():
+        for job in (job for job in untrained.values() if job.spec.steps):
             _prepare_data(job.spec, data_of[job.folder])
         _announce(jobs.values())
     # Seed 0 of every row first, so that a table fills evenly.
@@ -172,11 +174,23 @@ def scoring_jobs(
     return jobs
 
 
+def _with_weights_named(spec: RunSpec, model: Model) -> RunSpec:
+    """So that a run is never taken for one with other pretrained weights."""
+    if not model.weights_digest:
+        return spec
+    recorded = prefixed(spec.model["name"], model.recorded_settings)
+    changes = {
+        "settings": {**spec.model["settings"], **model.recorded_settings},
+        "overrides": {key: recorded.get(key, value) for key, value in spec.model["overrides"].items()},
+        "weights_digest": model.weights_digest,
+    }
+    return replace(spec, model={**spec.model, **changes})
+
+
 def _data_bytes(spec: RunSpec, dataset: Dataset) -> int:
     """Components take four bytes each, and pixels one."""
-    return len(dataset.training_rows) * (
-        4 * spec.training.get("components", 0) or math.prod(dataset.image_shape)
-    )
+    components = spec.training.get("components", 0) if spec.steps else 0
+    return len(dataset.training_rows) * (4 * components or math.prod(dataset.image_shape))
 
 
 def _prepare_data(spec: RunSpec, dataset: Dataset) -> None:
@@ -204,19 +218,21 @@ def needs_fetching(order: Order) -> bool:
     return name in DATASETS and not dataset_status(name, order.spec.dataset["settings"])["present"]
 
 
-def require_suitable(spec: RunSpec, dataset: Dataset) -> None:
+def require_suitable(spec: RunSpec, dataset: Dataset) -> Model:
+    """Returns the model that was tried out, which is no longer fit to train."""
     training = spec.training_settings
-    if (count := len(dataset.training_rows)) < training.batch_size:
+    if spec.steps and (count := len(dataset.training_rows)) < training.batch_size:
         raise InputError(
             f"{dataset.name} has {count} training images, fewer than one batch of {training.batch_size}. "
             f"Add --bind 'training.batch_size={max(2, count)}'."
         )
-    if training.validate_every and "validation" not in dataset.splits:
+    if spec.steps and training.validate_every and "validation" not in dataset.splits:
         raise InputError(
             f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
         )
     try:
         with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
-            rehearse(build_model(spec, dataset), dataset)
+            rehearse(model := build_model(spec, dataset), dataset)
     except InputError as error:
         raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error
+    return model

@@ -78,7 +78,7 @@ class Progress:
                     self._show(job, noted_step(job.folder))
 
     def _show(self, job: Job, step: int) -> None:
-        left = job.spec.training["steps"] - step
+        left = job.spec.steps - step
         if left < self._left[job.folder]:
             if latest := noted_values(job.folder):
                 self._bar.set_postfix_str(f"seed {job.spec.seed}: {named_values(latest)}", refresh=False)

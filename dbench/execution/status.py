@@ -67,7 +67,7 @@ def holding(folder: RunFolder) -> Iterator[None]:
 
 def write_plan(row_folder: Path, spec: RunSpec, seeds: Sequence[int]) -> None:
     """Named after its content, so that two commands never need to merge anything."""
-    plan = {"row": full_title(spec), "steps": spec.training["steps"], "seeds": sorted(seeds)}
+    plan = {"row": full_title(spec), "steps": spec.steps, "seeds": sorted(seeds)}
     if not (path := row_folder / f"{_PLAN_PREFIX}{digest(plan)[:12]}.json").exists():
         write_text(path, json.dumps(plan))
 
@@ -130,11 +130,8 @@ def _status(folder: RunFolder, plan: dict[str, Any]) -> RunStatus:
     except InputError as error:
         return RunStatus(folder.path, row, seed, "failed", None, steps, str(error))
     if record:
-        row, seed, steps = (
-            full_title(RunSpec.from_record(record)),
-            record["seed"],
-            record["training"]["steps"],
-        )
+        spec = RunSpec.from_record(record)
+        row, seed, steps = full_title(spec), spec.seed, spec.steps
     state: State
     if note and (running or note["cause"] or not record):
         state, step, cause = "running" if running else "stopped", note["step"], note["cause"]

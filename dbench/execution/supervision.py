@@ -104,7 +104,7 @@ class Supervisor:
         cause = f"the worker process {_ending(status)}"
         try:
             with holding(job.folder):
-                step = job.spec.training["steps"] if job.folder.weights.exists() else noted_step(job.folder)
+                step = job.spec.steps if job.folder.weights.exists() else noted_step(job.folder)
                 state = job.state(retry_failed=True)
                 if state == "score":  # its record is sound, and stays
                     write_note(job.folder, step, cause)

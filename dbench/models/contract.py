@@ -1,6 +1,6 @@
 """What the harness asks of a model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -13,6 +13,9 @@ from dbench.datasets.groupings import Grouping
 from dbench.networks.family import Networks
 from dbench.networks.observation import BernoulliPixels, Observation
 
+# The supervision of a model that has seen other data.
+PRETRAINED = "pretrained"
+
 
 @dataclass(frozen=True)
 class Context:
@@ -24,6 +27,7 @@ class Context:
     training: Training
     training_size: int  # images
     observation: Observation = field(default_factory=BernoulliPixels)
+    method: Mapping[str, Any] = field(default_factory=dict)  # the "model" section of the run's record
 
     def reconstruction(self, outputs: Tensor, batch: Tensor, step: Tensor) -> Tensor:
         """The protocol's loss R on a decoder's outputs: summed over an image, and averaged over the batch."""
@@ -71,6 +75,9 @@ class TrainingImages(Protocol):
     def cached(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """`compute()`, stored with the dataset so that other runs need not repeat it."""
 
+    def fit(self, observation: Observation) -> None:
+        """Give `Components` the principal axes of these images."""
+
 
 class Model(nn.Module):
     """A method of learning representations. Its keyword-only parameters are its gin settings.
@@ -86,6 +93,12 @@ class Model(nn.Module):
     grouping: Grouping | None = None
     # Code columns that belong together, if the method says so.
     latent_blocks: tuple[tuple[int, ...], ...] | None = None
+    # If False there is no `loss`: `calibrate` does all the fitting, and gets images under every protocol.
+    takes_steps: ClassVar[bool] = True
+    # Identifies weights that come from elsewhere. It is part of a run's id, and checked whenever it is opened.
+    weights_digest: str | None = None
+    # What the record holds in place of some settings that were given, as it may hold no path.
+    recorded_settings: Mapping[str, Any] = {}
 
     def __init__(self, context: Context) -> None:
         super().__init__()

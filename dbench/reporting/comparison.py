@@ -14,7 +14,7 @@ from dbench.errors import InputError, suggest
 from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
 from dbench.reporting.text import format_number, format_summary
 from dbench.reporting.views import Cell, TableView
-from dbench.results.row import OWN_NETWORKS, Row, prefixed, summarise
+from dbench.results.row import NO_STEPS, OWN_NETWORKS, Row, prefixed, summarise
 
 RESAMPLES = 10_000
 _FEW_SEEDS = 10
@@ -154,7 +154,7 @@ def _matching(
     if side in folder_rows:
         return [row for row in table.rows if row.configuration_id in folder_rows[side]]
     name, _, inside = side.strip().removesuffix(")").partition("(")
-    remarks = re.split(r",(?=[\w. ]+=)", re.sub(rf",? *{OWN_NETWORKS}$", "", inside))
+    remarks = re.split(r",(?=[\w. ]+=)", re.sub(rf",? *({OWN_NETWORKS}|{NO_STEPS})$", "", inside))
     spelt = {_folded(key): text for key, _, text in (one.partition("=") for one in remarks if one.strip())}
     return (
         [row for row in table.rows if _folded(row.label) == _folded(side)]

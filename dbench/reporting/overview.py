@@ -47,7 +47,11 @@ def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
 def _entrants(table: ScoreTable) -> dict[Entrant, Row]:
     """A row's label may say more than its overrides, to suit its own table. That is dropped where it can be."""
     keys = [
-        (labelled(row.model["name"], row.remarks), row.model["version"], row.model["source_digest"] or "")
+        (
+            labelled(row.model["name"], row.remarks),
+            row.model["version"],
+            (row.model["source_digest"] or "") + row.model.get("weights_digest", ""),
+        )
         for row in table.rows
     ]
     uses = Counter(keys)

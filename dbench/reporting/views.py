@@ -17,7 +17,7 @@ from dbench.reporting.text import (
     shortened,
 )
 from dbench.results.record import Record
-from dbench.results.row import OWN_NETWORKS, UDR, Row
+from dbench.results.row import NO_STEPS, OWN_NETWORKS, UDR, Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _FAILURES_SHOWN = 3
@@ -50,7 +50,11 @@ def cautions(table: ScoreTable) -> list[str]:
     found = [SMOKE_WARNING] if table.smoke else []
     if table.custom:
         found.append(f"Custom settings: not comparable with runs of the {table.protocol} protocol.")
-    if any(row.own_networks for row in table.rows):
+    if any(NO_STEPS in row.remarks for row in table.rows):
+        found.append(
+            f"A row marked with {NO_STEPS} is fitted directly, without the protocol's networks, steps or components."
+        )
+    if any(OWN_NETWORKS in row.remarks for row in table.rows):
         found.append(
             f"A row marked with {OWN_NETWORKS} does not keep to the protocol's networks, and may owe "
             "its scores to that."

@@ -23,6 +23,7 @@ UDR = "udr"
 _USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
 BLANK_CARD: dict[str, Any] = {"description": "", "authors": "", "source": "", "settings_tried": None}
 OWN_NETWORKS = "own networks"
+NO_STEPS = "no steps"
 SCHEMA_VERSION = 1
 _SCHEMA = "row.schema.json"
 
@@ -165,7 +166,12 @@ class Row:
         by_hand = {
             key: value for key, value in self.overrides.items() if key not in self.search.get("space", ())
         }
-        changes = [f"{key.rpartition('.')[2]}={value}" for key, value in by_hand.items()]
+        if "weights_digest" in self.model:  # even at its default, the label says whose weights they are
+            own = prefixed(self.model["name"], self.model["settings"])
+            by_hand = {key: value for key, value in own.items() if isinstance(value, str)} | by_hand
+        changes = [f"{key.rpartition('.')[2]}={value}" for key, value in sorted(by_hand.items())]
+        if not self.spec.steps:
+            return [*changes, NO_STEPS]
         return [*changes, OWN_NETWORKS] if self.own_networks else changes
 
     @property
@@ -221,7 +227,8 @@ def prefixed(owner: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 def code_facts(section: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Which code a model, network family or metric was."""
     source = {f"{prefix}source": section["source_digest"][:8]} if section["source_digest"] else {}
-    return {f"{prefix}version": section["version"], **source}
+    weights = {"weights": section["weights_digest"][:8]} if "weights_digest" in section else {}
+    return {f"{prefix}version": section["version"], **source, **weights}
 
 
 def group_rows(folders: Iterable[RunFolder]) -> list[Row]:

@@ -14,13 +14,14 @@ from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
-from dbench.models.contract import Context, Model
+from dbench.models.contract import PRETRAINED, Context, Model
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.family import Networks
 from dbench.networks.observation import BernoulliPixels, ComponentNetworks, Components, Observation
 from dbench.registry import MODELS, NETWORKS
 from dbench.settings import resolve_settings
 from dbench.training.batches import read_images
+from dbench.training.devices import device_of
 from dbench.training.projection import component_count
 
 # A model's own parameters, such as gains and codebooks, count as networks beyond this share of the protocol's.
@@ -34,6 +35,8 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     family, method = NETWORKS.get(spec.networks["name"]), MODELS.get(spec.model["name"])
     training = spec.training_settings
     observation = build_observation(training, dataset)
+    if not spec.steps:
+        observation = Observation()
     layout = resolve_settings(family.name, family.target, spec.networks["settings"])
     networks = family.target(
         (1, 1, observation.count) if isinstance(observation, Components) else shape, **layout
@@ -45,10 +48,25 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     if isinstance(observation, Components):
         networks = ComponentNetworks(networks, observation)
     context = Context(
-        shape, spec.networks["latent_size"], networks, training, len(dataset.training_rows), observation
+        shape,
+        spec.networks["latent_size"],
+        networks,
+        training,
+        len(dataset.training_rows),
+        observation,
+        spec.model,
     )
     torch.default_generator.manual_seed(stream_seed(spec.seed, "initialisation"))
     model = method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))
+    if (expected := spec.model.get("weights_digest")) and model.weights_digest != expected:
+        raise InputError(
+            f"The pretrained weights of {method.name} are not those of this run, whose digest starts "
+            f"{expected[:12]}. Restore those, or start a new run with these."
+        )
+    if model.weights_digest and model.supervision == Model.supervision:
+        raise InputError(
+            f'Weights from elsewhere are ranked apart. Set supervision = "{PRETRAINED}" on the class.'
+        )
     if model.grouping:
         if model.supervision == Model.supervision:
             raise InputError(
@@ -76,7 +94,7 @@ def describe_parameters(model: Model, dataset: Dataset) -> dict[str, Any]:
 
     What serves training alone, such as a discriminator, is part of the method.
     """
-    images = read_images(dataset, dataset.training_rows[:2], next(model.parameters()).device)
+    images = read_images(dataset, dataset.training_rows[:2], device_of(model))
     with stock_layers(), _Operands() as used:
         codes = model.eval().encode(images)
         if model.can_decode:

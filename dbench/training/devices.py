@@ -287,3 +287,8 @@ def full_float32() -> Iterator[None]:
             operator.fp32_precision = "none"  # one that followed its backend's setting goes on doing so
             if operator.fp32_precision != precision:
                 operator.fp32_precision = precision
+
+
+def device_of(module: torch.nn.Module) -> torch.device:
+    """The CPU, if it holds no tensor."""
+    return next(module.parameters(), next(module.buffers(), torch.empty(0))).device

@@ -69,7 +69,7 @@ class Trainer:
             torch.manual_seed(stream_seed(self._seed, "noise"))
         batches = self.batches(images)
         every = self.settings.validate_every
-        while self.step < self.settings.steps:
+        while self.model.takes_steps and self.step < self.settings.steps:
             losses = self.take_step(next(batches))
             self.history.add(self.step, losses)
             if validation and every and (self.step % every == 0 or self.step == self.settings.steps):

@@ -18,7 +18,7 @@ class Optimisers:
     """The rates follow `Model.learning_rate_share`, except those that the model or its torch scheduler sets."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._optimizers = model, model.optimizers()
+        self._model, self._optimizers = model, model.optimizers() if model.takes_steps else []
         self._clip_norm = model.context.training.clip_norm
         self._groups = self._current_groups()
         self._full_rates = [group["lr"] for group in self._groups]

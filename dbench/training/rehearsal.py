@@ -29,7 +29,7 @@ _DECODE = "return self.context.to_images(outputs) from decode(), in place of out
 
 def rehearse(model: Model, dataset: Dataset) -> None:
     """Try a fresh model's loss and decoder on made-up batches, which spoils it. Raises InputError."""
-    if isinstance(model.context.observation, BernoulliPixels):
+    if not model.takes_steps or isinstance(model.context.observation, BernoulliPixels):
         return
     made_up = _MadeUp(dataset, model)
     try:

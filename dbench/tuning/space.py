@@ -31,6 +31,11 @@ def space_of(spec: RunSpec, user_layers: Sequence[Layer]) -> Space:
     scopes = Scopes(model, spec.dataset["name"], spec.protocol["name"])
     in_gin = scopes.values([built_in_layer("models", model), *user_layers])["search"]
     declared = in_gin.get("space", getattr(MODELS.get(model).target, "search_space", None))
+    if not declared and not spec.steps:
+        raise InputError(
+            f"{model} takes no steps, and has no search space. Leave it out here, and give it its row with "
+            f"`dbench run`. To search its own settings, bind them to {model}/search.space in a --gin-file."
+        )
     if not declared or not isinstance(declared, Mapping):
         raise InputError(
             f"{model} has no search space. Give its class the attribute search_space = {_EXAMPLE}, or bind that "
@@ -41,7 +46,7 @@ def space_of(spec: RunSpec, user_layers: Sequence[Layer]) -> Space:
     bound = {binding.key for layer in user_layers for binding in layer if scopes.admit(binding)}
     if fixed := sorted(bound & space.keys()):
         log.warning("%s: %s is bound, and so is not searched.", model, " and ".join(fixed))
-    if _RATE not in space.keys() | bound:
+    if spec.steps and _RATE not in space.keys() | bound:
         log.warning("The search space of %s lacks %s, which the built-in models search.", model, _RATE)
     return {key: space[key] for key in sorted(space.keys() - bound)}
 

@@ -16,8 +16,9 @@ from dbench.figures.search import expected_best, worst_to_best
 from dbench.registry import MODELS
 from dbench.settings import resolve_settings
 from dbench.tuning.space import draws, space_of
+from tests.support import models_with_steps
 
-BUILT_IN = [name for name in MODELS.names() if MODELS.is_installed(name)]
+BUILT_IN = models_with_steps()
 PLUGIN = """\
 import numpy as np
 import torch

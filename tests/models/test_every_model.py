@@ -6,9 +6,9 @@ import torch
 
 from dbench.registry import MODELS
 from dbench.settings import declared_settings
-from tests.support import grid_dataset, model_for, trained
+from tests.support import grid_dataset, model_for, models_with_steps, trained
 
-BUILT_IN = [name for name in MODELS.names() if MODELS.is_installed(name)]
+BUILT_IN = models_with_steps()
 PINS = json.loads((Path(__file__).parent / "pinned_losses.json").read_text())
 SHORT = ("training.steps=4", "factor_vae.discriminator_width=16")
 

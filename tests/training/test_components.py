@@ -19,15 +19,14 @@ from dbench.config.spec import Training
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.dataset import Dataset
 from dbench.networks.observation import Components
-from dbench.registry import MODELS
 from dbench.training import projection
 from dbench.training.batches import read_images
 from dbench.training.building import build_model, build_observation
 from dbench.training.loop import Trainer
 from dbench.training.rehearsal import rehearse
-from tests.support import CPU, grid_dataset, model_for, random_images, training_images
+from tests.support import CPU, grid_dataset, model_for, models_with_steps, random_images, training_images
 
-BUILT_IN = [name for name in MODELS.names() if MODELS.is_installed(name)]
+BUILT_IN = models_with_steps()
 SMALL = ("training.steps=6", "training.batch_size=16", "factor_vae.discriminator_width=16")
 RUN = ["run", "--protocol", "components", "--steps", "12", "--bind", "training.batch_size=16", "--jobs", "1"]
 

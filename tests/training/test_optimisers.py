@@ -10,11 +10,10 @@ from torch.optim import lr_scheduler
 import dbench
 from dbench.contributing.checks.conformance import check_models
 from dbench.models.ae import Autoencoder
-from dbench.registry import MODELS
 from dbench.training import checkpoints
 from dbench.training.building import describe_parameters
 from dbench.training.optimisers import CannotResume
-from tests.support import CPU, Trainer, grid_dataset, model_for, training_images
+from tests.support import CPU, Trainer, grid_dataset, model_for, models_with_steps, training_images
 
 WARM_UP = [1e-3 * min(1, (step + 1) / 15) for step in range(20)]
 
@@ -151,7 +150,7 @@ def test_moments_that_were_saved_in_a_gpus_memory_order_give_the_same_updates(tm
     torch.testing.assert_close(advanced(resumed).model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS.names() if MODELS.is_installed(name)])
+@pytest.mark.parametrize("name", models_with_steps())
 def test_no_built_in_brings_its_own_networks(name):
     model = model_for(name)
     expected = {"count": sum(one.numel() for one in model.parameters()), "own_networks": False}

@@ -22,7 +22,7 @@ from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput, represent_model
 from dbench.execution.plan import require_suitable, resolve_orders, split_names
-from dbench.models.contract import Model
+from dbench.models.contract import PRETRAINED, Model
 from dbench.plugins import place_in_plugin
 from dbench.registry import MODELS
 from dbench.training import checkpoints
@@ -34,6 +34,7 @@ from dbench.training.optimisers import CannotResume
 # (height, width, channels), latent size
 _OTHER_SHAPES = (((28, 28, 1), 2), ((24, 40, 3), 6), ((16, 16, 5), 10))
 _SAMPLE = 24
+_NO_STEPS = "It takes no steps."
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,19 @@ def check_models(
     models: str, dataset: str | None = None, overrides: Overrides | None = None
 ) -> Iterator[Finding]:
     """Check each of `models` ("a,b" or "all") under the smoke protocol, on `dataset` or on made-up images."""
-    names = MODELS.names() if models.strip().lower() == "all" else split_names(models, "model")
+    is_all = models.strip().lower() == "all"
+    names = MODELS.names() if is_all else split_names(models, "model")
     orders = resolve_orders(names, [dataset or PROBE_NAME], "smoke", (0,), overrides or Overrides(), "none")
     settings = orders[0].spec.dataset["settings"]
     data = load_dataset(dataset, **settings) if dataset else probe_dataset(64, 64, 3)
     if any(order.spec.training["steps"] < 2 for order in orders):
         raise InputError("Stopping and resuming takes two steps or more. Raise training.steps.")
     for order in orders:
+        if is_all and order.spec.model["supervision"] == PRETRAINED and not order.spec.model["source_digest"]:
+            yield Finding(
+                order.spec.model["name"], "all", "not run", "It may fetch weights: ask for it by name."
+            )
+            continue
         with torch.random.fork_rng(devices=[]):
             spec = with_data(order.spec if data.holds_images else _on_components(order.spec), data)
             findings = list(_Suite(spec, data).findings())
@@ -101,7 +108,7 @@ class _Suite:
             passed[name] = finding.outcome == "ok"
             yield finding
 
-    def _finite_loss(self) -> None:
+    def _finite_loss(self) -> str | None:
         require_suitable(self._spec, self._dataset)
         self._trained = Trial(self._spec, self._dataset).advance(self._half)
         self._halfway = self._trained.weights()
@@ -111,6 +118,7 @@ class _Suite:
                 "A learning-rate scheduler never takes a step. Call its step() in after_update(), or write "
                 "learning_rate_share(step) in its place."
             )
+        return None if self._spec.steps else _NO_STEPS
 
     def _shapes(self) -> str:
         _check_outputs(self._trained.model, self._dataset, self._rows)
@@ -143,7 +151,9 @@ class _Suite:
             notes.append(f"It cannot train on components. {error.__cause__ or error}")
         return " ".join(notes)
 
-    def _gradients(self) -> None:
+    def _gradients(self) -> str | None:
+        if not self._spec.steps:
+            return _NO_STEPS
         trial = self._trained
         # A normalisation may cancel the bias before it, which leaves that bias a gradient of exactly zero.
         unreached = [
@@ -157,6 +167,7 @@ class _Suite:
                 f"In {trial.step} steps no gradient reached {_some(unreached)}. Use them in loss() with no "
                 ".detach() on the way and give them to an optimiser, or freeze them with requires_grad_(False)."
             )
+        return None
 
     @torch.no_grad()
     def _deterministic_encoding(self) -> None:
@@ -182,6 +193,8 @@ class _Suite:
         for seed in (1, 2):
             trial = Trial(replace(self._spec, seed=seed), self._dataset)
             after_building = torch.initial_seed()
+            if trial.model.weights_digest != self._trained.model.weights_digest:
+                raise Fault("Its frozen weights differ from seed to seed. Load all of them from a file.")
             trial.advance(1)
             streams.append((after_building, torch.initial_seed()))
         if any(first == second for first, second in zip(*streams, strict=True)):

@@ -74,7 +74,8 @@ def check_device_safety(trained: Trial) -> None:
     trainer, batch = Trainer(model, trained.spec.seed, _META), _on_meta(trained.last_batch)
     images = read_images(trained.dataset, trained.dataset.training_rows[:2], _META)
     with stock_layers(), _Watch():
-        trainer.take_step(batch)
+        if model.takes_steps:
+            trainer.take_step(batch)
         # Scoring may wait for the device, but must not mix it with the CPU either.
         with torch.no_grad(), suppress(_Synchronises):
             codes = model.eval().encode(images)

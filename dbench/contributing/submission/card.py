@@ -37,6 +37,7 @@ def card_as_markdown(row: Row, card: Mapping[str, Any], picture: str | None) -> 
         "Source": card["source"],
         "Code": f"plugin, digest {code[:16]}" if code else f"built in, version {spec.model['version']}",
         "Supervision": spec.model["supervision"],
+        **({"Weights digest": spec.model["weights_digest"]} if "weights_digest" in spec.model else {}),
         "Settings": format_settings(plain(spec.model["settings"])) or "none",
         **({"Parameters": format_parameters(row)} if row.parameters is not None else {}),
         "Settings tried": card["settings_tried"],

@@ -144,6 +144,8 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     ]
     fresh = resolve(spec.model["name"], spec.dataset["name"], spec.protocol["name"], [layer], "none")
     expected = with_data(fresh, dataset).sections()
+    if "weights_digest" in spec.model:  # rescoring checks it
+        expected["model"]["weights_digest"] = spec.model["weights_digest"]
     if expected["networks"]["latent_size"] != spec.networks["latent_size"]:
         raise InputError("These runs are custom in networks.latent_size. Train again without that binding.")
     # The id does not cover labels such as the supervision and the overrides.

@@ -1,7 +1,6 @@
 """What figures are drawn from. Each part is loaded when a figure first needs it."""
 
 import csv
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,9 +20,11 @@ from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
 from dbench.metrics.contract import NotApplicable
 from dbench.metrics.information import Entropies
 from dbench.models.contract import Model
+from dbench.networks.features import sharing_features
 from dbench.networks.pixels import to_unit_range
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
+from dbench.training.devices import device_of
 from dbench.training.history import SCORED_ROWS
 
 _ROWS = 5000
@@ -40,8 +41,7 @@ class Encoded:
     def __init__(self, model: Model, dataset: Dataset, split: str = "test") -> None:
         self.model, self.dataset = model.eval(), dataset
         self.rows = scored_rows(dataset, _ROWS, split)
-        tensors = itertools.chain(model.parameters(), model.buffers())
-        self._device = next(tensors, torch.empty(0)).device
+        self._device = device_of(model)
 
     @cached_property
     def codes(self) -> Floats:
@@ -76,6 +76,7 @@ class Encoded:
         """Stored rows in the range that `decode` gives."""
         return pixels / 255 if self.dataset.holds_images else pixels.astype(np.float64)
 
+    @sharing_features()
     def encode(self, pixels: np.ndarray) -> Floats:
         return self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
 

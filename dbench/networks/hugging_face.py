@@ -1,0 +1,187 @@
+"""A Hugging Face vision model as a network from images in [0, 1] to features.
+
+The network is built from what is read here, from JSON and safetensors files. So transformers unpickles
+nothing, runs none of a repository's code, and loads no weights that the digest does not cover.
+"""
+
+import importlib.util
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dbench.errors import InputError
+from dbench.files import file_digest
+from dbench.hashing import digest
+from dbench.networks.linear import Linear
+from dbench.networks.preprocessing import Preprocessing
+
+_CONFIG, _PREPROCESSOR, _PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+_WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors")
+_HUB_NAME = re.compile(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@([\w./-]+))?")
+# With these a configuration could ask for kernels from the hub, or for other files.
+_UNHEEDED = re.compile(r".*_implementation.*|transformers_weights|use_pretrained_backbone")
+
+
+def require_transformers() -> None:
+    if not importlib.util.find_spec("transformers"):
+        raise InputError("It needs transformers. Install that with: pip install 'dbench[pretrained]'")
+
+
+def download(name: str) -> Path:
+    """The folder of `name` or `name@revision` in Hugging Face's own cache."""
+    if not (parts := _HUB_NAME.fullmatch(name)):
+        raise InputError(
+            f"There is no folder {name}. Give a model's folder, or a name such as facebook/dinov2-small."
+        )
+    from huggingface_hub import snapshot_download
+
+    files = [_CONFIG, _PREPROCESSOR, _PROCESSOR, *_WEIGHTS]
+    try:
+        with _quietly():
+            return Path(snapshot_download(parts[1], revision=parts[2], allow_patterns=files))
+    except Exception as error:
+        raise InputError(
+            f"{name} is not a folder, and could not be fetched from Hugging Face ({_first_line(error)}). Check the "
+            "name and the connection, or give a folder that holds the model."
+        ) from None
+
+
+def folder_digest(folder: Path) -> str:
+    """Of the weights, the architecture and the preprocessing."""
+    files = [folder / _CONFIG, folder / _PREPROCESSOR, folder / _PROCESSOR, *_weight_files(folder)]
+    try:
+        return digest({path.name: file_digest(path) for path in files if path.exists()})
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
+
+
+class VisionModel(nn.Module):
+    """Features are the model's pooled output. Without one they are its class token, else its mean token."""
+
+    def __init__(self, folder: Path, image_shape: tuple[int, int, int]) -> None:
+        super().__init__()
+        try:
+            with _quietly():
+                self.network, self._is_pooled = _network(folder)
+                channels = getattr(self.network.config, "num_channels", 3)
+                self.preprocessing = Preprocessing(_processor(folder), image_shape, channels)
+            self._has_class_token = any(name.endswith("cls_token") for name, _ in self.named_parameters())
+            with torch.no_grad():
+                self.eval()(torch.zeros(1, *image_shape))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"transformers cannot use {folder} as an image encoder ({_first_line(error)}). Fetch or save it "
+                "again, or wrap it in a dbench.Frozen plugin."
+            ) from None
+        for layer in self.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = Linear
+
+    def forward(self, images: Tensor) -> Tensor:
+        outputs = self.network(pixel_values=self.preprocessing(images), return_dict=True)
+        if self._is_pooled and (pooled := outputs.get("pooler_output")) is not None:
+            return pooled.flatten(1)
+        hidden = outputs["last_hidden_state"]
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return hidden[:, 0] if self._has_class_token else hidden.mean(1)
+
+
+def _network(folder: Path) -> tuple[Any, bool]:
+    """The image encoder, and whether the files hold its pooling layer."""
+    import transformers
+    from safetensors.torch import load_file
+
+    settings = _read_json(folder / _CONFIG)
+    if (kind := str(settings.get("model_type"))) not in transformers.CONFIG_MAPPING:
+        raise InputError(
+            f"transformers does not know the model_type {kind!r} of {folder / _CONFIG}. Upgrade it, or wrap the "
+            "model in a dbench.Frozen plugin."
+        )
+    if not (files := _weight_files(folder)):
+        raise InputError(
+            f"{folder} holds no model.safetensors, and weights are never unpickled. If you trust the model, load "
+            "it yourself, write it with save_pretrained(), and give that folder."
+        )
+    if "mask_ratio" in settings:  # a masked autoencoder would see a random part of each image
+        settings["mask_ratio"] = 0.0
+    config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    weights = {name: one for path in files for name, one in load_file(path).items()}
+    architecture: Any = transformers.MODEL_MAPPING[type(config)]
+    whole, report = architecture.from_pretrained(
+        None,
+        config=config,
+        state_dict=weights,
+        dtype=torch.float32,
+        output_loading_info=True,
+        use_kernels=False,  # by default it would fetch compiled code from the hub
+    )
+    # What is missing has been drawn at random. A classifier is saved without the pooler, which it does not use.
+    if lacking := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+        raise InputError(
+            f"{folder} lacks {len(lacking)} of the model's weights, such as {lacking[0]}. Fetch or save it again."
+        )
+    network = getattr(whole, "vision_model", whole)
+    if getattr(network, "main_input_name", "pixel_values") != "pixel_values":
+        raise InputError(f"{folder} holds a {kind} model, which takes no images. Give a vision model.")
+    return network, not report["missing_keys"]
+
+
+def _processor(folder: Path) -> Any:
+    from transformers import AutoImageProcessor
+
+    if not (folder / _PROCESSOR).exists() or "image_processor" not in _read_json(folder / _PROCESSOR):
+        _read_json(folder / _PREPROCESSOR)
+    return AutoImageProcessor.from_pretrained(
+        folder, backend="pil", trust_remote_code=False, local_files_only=True
+    )
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    whole, shards = (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)
+    return whole or shards
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(
+            f"{path} is missing. Call save_pretrained() on both the model and its image processor, with one folder."
+        )
+
+    def heeded(entries: dict[str, Any]) -> dict[str, Any]:
+        if entries.get("auto_map") or entries.get("quantization_config"):
+            raise InputError(
+                f"{path} asks for code from outside transformers, which is never run. If you trust the model, "
+                "load it yourself in a dbench.Frozen plugin."
+            )
+        return {key: value for key, value in entries.items() if not _UNHEEDED.fullmatch(key)}
+
+    return json.loads(path.read_bytes(), object_hook=heeded)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Every seed loads the model, and what its load report says is acted on here."""
+    from transformers.utils import logging
+
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0].rstrip('.')}"
