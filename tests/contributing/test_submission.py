@@ -192,6 +192,9 @@ def test_a_table_with_an_older_version_of_a_metric_keeps_its_name_and_is_never_m
     assert [row["label"] for row in newer["rows"]] == ["mine (weight=2.0)"]
     assert main(["verify", "leaderboards"]) == 0
 
+    # The old row came from other hardware, so training it again changes its other scores too.
+    for path in record_paths(old):
+        edit_record(path, lambda record: record["scores"].update(mse=record["scores"]["mse"] * 0.9))
     assert main(["submit", "results"]) == 0
     (table,) = json.loads((BOARD / "leaderboard.json").read_text())["tables"]
     assert len(table["rows"]) == 2

@@ -190,7 +190,11 @@ def require_uniform_metrics(row: Row, expected: Iterable[str] = ()) -> None:
 
 
 def require_continuation(row: Row, submitted: RunFolder) -> None:
-    """A resubmission may add seeds and metrics, but neither drop nor change any."""
+    """A resubmission may add seeds and metrics, but neither drop nor change any.
+
+    A seed with scores from an older version of a metric has to be trained again, which on other hardware changes
+    all of its scores. So they may all be replaced.
+    """
     parent = submitted.path.parent
     if not any(parent.glob(f"*/{submitted.record.name}")):
         return
@@ -202,12 +206,16 @@ def require_continuation(row: Row, submitted: RunFolder) -> None:
                 f"{folder.record} is already submitted, and these results have fewer seeds. "
                 f"Run at least --seeds {old['seed'] + 1}."
             )
-        # A metric's new version replaces its old scores, and one that is missing is computed if it can be.
+        is_outdated = any(
+            name in METRICS and metric["version"] < METRICS.get(name).version
+            for name, metric in old["metrics"].items()
+        )
+        # A metric's new code replaces its old scores, and one that is missing is computed if it can be.
         kept = [
             score
             for name, metric in old["metrics"].items()
             if (
-                _code(metric) == _code(new["metrics"][name])
+                not is_outdated and _code(metric) == _code(new["metrics"][name])
                 if name in new["metrics"]
                 else name not in METRICS
             )
