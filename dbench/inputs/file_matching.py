@@ -39,10 +39,12 @@ class _FileIndex:
         return next((self._paths[end] for end in _ends(cell) if end in self._paths), [])
 
 
-def match_files(table: Table, files: Sequence[str], choice: str | None) -> tuple[Column, dict[int, int]]:
+def match_files(
+    table: Table, files: Sequence[str], choice: str | None, ids: Sequence[str] = ()
+) -> tuple[Column, dict[int, int]]:
     """The column of file names, and the table row of each file that has one, by its place in `files`."""
     index = _FileIndex(files)
-    column = _file_column(table, index, files[0], choice)
+    column = _file_column(table, index, files[0], choice, ids)
     rows: dict[int, int] = {}
     for row, cell in enumerate(column.text()):
         found = index.find(cell)
@@ -61,7 +63,9 @@ def match_files(table: Table, files: Sequence[str], choice: str | None) -> tuple
     return column, rows
 
 
-def _file_column(table: Table, index: _FileIndex, example: str, choice: str | None) -> Column:
+def _file_column(
+    table: Table, index: _FileIndex, example: str, choice: str | None, ids: Sequence[str]
+) -> Column:
     if choice is not None:
         for column in table.columns:
             if column.is_among([choice]):
@@ -73,7 +77,7 @@ def _file_column(table: Table, index: _FileIndex, example: str, choice: str | No
         cells = column.text()[:_SAMPLE_ROWS]
         matched = {cell for cell in cells if index.find(cell)}
         has_extensions = any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in matched)
-        is_named_so = any(
+        is_named_so = column.is_among(ids) or any(
             word in fold(column.name) for word in ("file", "path", "image", "img", "name", "id")
         )
         return has_extensions, len(matched), is_named_so or bool(np.isnan(column.numbers).all())

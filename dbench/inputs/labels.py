@@ -68,11 +68,12 @@ def split_off_labels(
         return data, [_joined(table, chosen)]
     beside = [column for column in table.beside if not column.is_among(options.ignore_columns)]
     for column in beside:
-        if not is_unique(column) and options.match_rows != "order":
+        is_spoilt = not is_unique(column) and 2 * len(set(column.text())) >= table.row_count > _FEW_ROWS
+        if is_spoilt and options.match_rows != "order":
             raise InputError(
                 f"{_repeat_in(table, column)} Give each row its own, or give --match-rows order."
             )
-    return data, labels + beside
+    return data, labels + list(filter(is_unique, beside))
 
 
 def chosen_ids(table: Table, options: TableOptions) -> list[Column]:

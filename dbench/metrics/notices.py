@@ -30,11 +30,13 @@ FEW_ROWS = 300
 
 _BINS = 10
 _ROWS_PER_CELL = 5
+_ROWS_PER_CATEGORY = 20
 _MANY_CODES = 16
 _PAIRED_ROWS = 5_000
 _MOST_NAMED = 8
 
 _COUNTING = ("jemmig", "dcimig", "mig", "mig_code_norm", "mig_sup")
+_SPLITTING = ("dci_rf", "dci_rf_fixed", "dci_gbt", "explicitness", "downstream", "lms_tree")
 _HOLD_OUT = "Set {name}.held_out=True to test on other rows, or score more rows."
 _MORE_ROWS = "Score more rows, or fewer codes."
 # The metrics that are measured on the rows they were fitted to -> their best value, and the remedy.
@@ -78,6 +80,12 @@ def about_input(given: "Representation") -> Iterator[str]:
         )
     yield from _row_numbers(given)
     yield from _sparse_factors(given)
+    for count, name in _categories(given):
+        if count > max(_BINS, rows / _ROWS_PER_CATEGORY):
+            yield (
+                f"The factor {name!r} has {count:,} categories in only {rows:,} rows. They are put in the order "
+                "of the codes, so even noise seems to predict them. Score more rows, or fewer categories."
+            )
     yield from _crowded_bins(given)
     yield from _dependent_factors(given)
 
@@ -106,6 +114,11 @@ def about_score(
                 f"{name} cuts each code into {settings['bins']} bins, which cannot tell the {count:,} categories "
                 f"of {factor!r} apart, so even exact codes lose marks. Set {name}.bins={count}."
             )
+    if name in _SPLITTING and (share := _repeated_share(given.sample(_PAIRED_ROWS))) > 0.2:
+        yield (
+            f"At least {share:.0%} of the rows repeat another, so {name} is tested on rows that it was fitted "
+            "to. Score each sample once."
+        )
     informativeness = scores.get(f"{name}/informativeness_heldout", 1)
     if informativeness < 0.05 and scores.get(f"{name}/disentanglement", 0) > 0.2:
         yield (
@@ -119,13 +132,23 @@ def _categories(given: "Representation") -> list[tuple[int, str]]:
     return [(int(factor.max()) + 1, name) for name, factor in factors if name in given.categorical_factors]
 
 
+def _repeated_share(given: "Representation") -> float:
+    """Quantised or exact codes recur without the samples being the same, so they count for nothing."""
+    codes = given.codes[:, np.flatnonzero(given.live)[:_MOST_NAMED]]
+    distinct = len(np.unique(np.hstack([codes, given.factors]), axis=0))
+    tell_apart = sum(len(np.unique(code)) > 0.9 * distinct for code in codes.T) > 1
+    return 1 - distinct / len(given) if tell_apart else 0
+
+
 def _can_overfit(name: str, given: "Representation") -> bool:
     """Whether the codes are many for the rows. Only then is a second run of the metric worth its time."""
     classes = [_BINS, *(count for count, _ in _categories(given))]
     if name == "infoe":
         classes += [len(np.unique(factor)) for factor in given.factors.T]
     live = given.live.sum()
-    return live > _MANY_CODES or len(given) < _ROWS_PER_CELL * live * max(classes)
+    sizes = [np.bincount(relabel(factor)) for factor in given.factors.T]
+    has_rare_class = any(len(size) <= _BINS and size.min() < _ROWS_PER_CATEGORY for size in sizes)
+    return has_rare_class or live > _MANY_CODES or len(given) < _ROWS_PER_CELL * live * max(classes)
 
 
 def _row_numbers(given: "Representation") -> Iterator[str]:

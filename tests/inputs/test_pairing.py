@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import dbench
 from dbench.cli.main import main
@@ -141,7 +142,7 @@ def test_unsorted_ids_that_may_have_no_order_get_a_notice(score):
 @pytest.mark.parametrize("ids", [2**60 + ROWS, np.array([f"{row}.png" for row in ROWS])])
 def test_ids_as_an_array_beside_the_codes(score, ids):
     write("factors", {"id": ids})
-    np.savez("codes.npz", codes=CODES[SHUFFLED], ids=ids[SHUFFLED])
+    np.savez("codes.npz", codes=CODES[SHUFFLED], ids=ids[SHUFFLED], names=np.array(["ant", "bee"] * 250))
     assert is_right(score(codes="codes.npz"))
     np.savez("codes.npz", codes=CODES[SHUFFLED], frame=ids[SHUFFLED])
     assert is_right(score("--id-column", "frame,id", codes="codes.npz"))
@@ -177,6 +178,16 @@ def test_imports_pair_rows_alike(capsys):
         np.testing.assert_array_equal(dbench.load_dataset("mine").factors, FACTORS)
     command[2] = "codes.csv"
     assert main([*command, "--ignore-columns", "frame"]) == 2
+
+
+@pytest.mark.parametrize("files", [{}, {"file": [f"{row}.png" for row in ROWS]}], ids=["alone", "with files"])
+def test_an_id_column_beside_a_folder_of_images(files):
+    Path("photos").mkdir()
+    for row in range(30):
+        Image.new("L", (8, 8), 8 * row).save(f"photos/{row}.png")
+    write("factors", {"frame": ROWS + 100 * bool(files)} | files, SHUFFLED[SHUFFLED < 30])
+    assert main(["data", "import", "photos", "--factors", "factors.csv", "--id-column", "frame"]) == 0
+    np.testing.assert_array_equal(dbench.load_dataset("photos").factors, FACTORS[:30])
 
 
 @pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")

@@ -128,6 +128,25 @@ def test_correlated_factors(link):
     assert "'factor_0' and 'factor_1'" in the_notice(result, "are correlated")
 
 
+def test_noise_that_scores_through_repeated_rows_a_rare_class_or_many_categories():
+    rng = np.random.default_rng(0)
+    factors, codes = (
+        np.tile(rng.integers(10, size=(200, 3)), (5, 1)),
+        np.tile(rng.normal(size=(200, 6)), (5, 1)),
+    )
+    result = report(factors, codes, ["dci_rf_fixed"])
+    assert result.scores["dci_rf_fixed/informativeness_heldout"] > 0.8
+    assert "80% of the rows repeat" in the_notice(result, "Score each sample once")
+    assert (
+        report(np.tile(FACTORS[::7], (7, 1)), np.tile(FACTORS[::7], (7, 1)), ["dci_rf_fixed"]).notices == []
+    )
+    noise = rng.normal(size=(1000, 4))
+    rare = np.column_stack([FACTORS[:, 0], np.arange(1000) % 200 == 0])
+    assert the_notice(report(rare, noise, ["z_min_var"]), "with the rows shuffled")
+    many = Representation(noise, rng.integers(150, size=1000), categorical_factors=["factor_0"])
+    assert the_notice(many, "even noise seems to predict")
+
+
 def test_disentanglement_without_informativeness():
     assert "means nothing" in report(*parity.load("grid_noise"), ["dci_lasso"]).notices[0]
 

@@ -149,8 +149,7 @@ def _joined_tables(
         table = read_table(path, FACTORS, table_options, options.factors_key, len(own))
         read.append(table)
         names = [files[number].removeprefix(scope) for number in own]
-        choice = options.file_column or next(iter(table_options.id_column), None)
-        file_column, matches = match_files(table, names, choice)
+        file_column, matches = match_files(table, names, options.file_column, table_options.id_column)
         above = sum(earlier.row_count for earlier in tables)
         for place, row in matches.items():
             if rows[own[place]] != NO_ROW:
