@@ -1,19 +1,25 @@
-"""`dbench.run`, `dbench.sweep`, `dbench.tune` and `dbench.evaluate`. The commands call these, and add only printing."""
+"""`dbench.run`, `sweep`, `tune`, `evaluate`, `encode` and `export`. The commands call these, and add only printing."""
 
 import logging
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from dbench.config.overrides import Overrides
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.config.study import Study
 from dbench.datasets.look_alikes import look_alike
+from dbench.datasets.user.new_samples import read_samples
 from dbench.errors import InputError
+from dbench.evaluation.encoding import CODE_SUFFIXES, Encoding, encode_samples
+from dbench.evaluation.exporting import export_encoder, sample_shape
 from dbench.evaluation.row_scores import store_row_scores
 from dbench.evaluation.scores import add_scores
-from dbench.evaluation.trained import dataset_of, require_current_code
+from dbench.evaluation.trained import OpenRun, dataset_of, open_run, require_current_code
 from dbench.evaluation.unfinished import Unfinished, open_unfinished
 from dbench.execution import plan
 from dbench.execution.describe import describe_cost, describe_plan
@@ -21,12 +27,15 @@ from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
 from dbench.execution.wording import run_title
+from dbench.files import writing
+from dbench.inputs.options import ImageOptions, TableOptions, user_path
 from dbench.metrics.notices import warn
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin, load_plugin
 from dbench.reporting.text import printable
 from dbench.results.record import new_record
 from dbench.results.store import find_runs
+from dbench.training.devices import choose_devices, require_working
 from dbench.tuning.rules import DEFAULT_RULE, rule_named
 from dbench.tuning.search import Search, conduct
 
@@ -163,8 +172,71 @@ def evaluate(
     return outcome
 
 
+def encode(
+    run: str | Path,
+    images: Any,
+    out: str | Path | None = None,
+    *,
+    by: str | None = None,
+    dataset: str | Path | None = None,
+    plugins: Paths = (),
+    images_key: str | None = None,
+    pixel_range: Sequence[float] | None = None,
+    device: str = "auto",
+    **table_options: Any,
+) -> Encoding:
+    """The `names` and `codes` of new samples, prepared as the training data was, as `dbench encode` gives them.
+
+    `images` is a path, a dataset's name or an array. `out` is a .csv or .npz file to write as well.
+    `run`, `by` and `dataset` are as for `load_model`. `table_options` are the flags for tables, such as header.
+    """
+    options = ImageOptions(images_key=images_key, pixel_range=pixel_range), TableOptions(**table_options)
+    target = None if out is None else _checked_output(out, CODE_SUFFIXES)
+    if target and isinstance(images, str | Path) and target.resolve() == user_path(str(images)).resolve():
+        raise InputError(f"{out} is the file to encode. Choose another --out.")
+    require_working(chosen := torch.device(choose_devices(device)[0]))
+    opened = _opened(run, dataset, by, plugins)
+    encoding = encode_samples(opened, read_samples(images, opened.trained_on, *options), chosen)
+    if target:
+        with writing(target):
+            encoding.save(target)
+    return encoding
+
+
+def export(
+    run: str | Path,
+    file: str | Path,
+    *,
+    by: str | None = None,
+    dataset: str | Path | None = None,
+    plugins: Paths = (),
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Write the encoder to a .pt2 file, as `dbench export` does. Returns the shapes of one sample and its code."""
+    target = _checked_output(file, (".pt2",))
+    opened = _opened(run, dataset, by, plugins)
+    with writing(target):
+        return sample_shape(opened), export_encoder(opened, target)
+
+
+def _opened(run: str | Path, dataset: str | Path | None, by: str | None, plugins: Paths) -> OpenRun:
+    for plugin in _as_list(plugins):
+        load_plugin(plugin)
+    return open_run(run, dataset, by)
+
+
+def _checked_output(file: str | Path, suffixes: Sequence[str]) -> Path:
+    """Refused before the work, and not after it."""
+    path = user_path(str(file))
+    with writing(path):
+        if path.suffix.lower() not in suffixes or path.is_dir():
+            raise InputError(f"Cannot write {path}. Give a file whose name ends in {' or '.join(suffixes)}.")
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    return path
+
+
 def _preview(run: Unfinished, metrics: str | Sequence[str], source: str | Path | None) -> str:
-    require_current_code(run.spec)
+    require_current_code(run.spec, run.folder)
     settings, dataset = (
         stored_metric_settings(run.spec, select_metrics(metrics)),
         dataset_of(run.spec, source),

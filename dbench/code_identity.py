@@ -23,13 +23,11 @@ def identify_code(target: Callable[..., Any]) -> Callable[[], str]:
     A notebook has no file, so there the compiled code stands in. Any later cell can redefine a helper or a
     constant, so that digest is taken anew each time.
     """
-    module = sys.modules.get(target.__module__)
-    file = Path(getattr(module, "__file__", None) or "")
+    file, root = _home(target)
     if not file.is_file():
         at_first = _Compiled(target, containers=True).outline
         return lambda: _sha256([at_first, _Compiled(target, containers=False).outline])
-    package = getattr(module, "__package__", None)
-    sources = own_sources(file, file.parents[package.count(".") + 1 if package else 0])
+    sources = own_sources(file, root)
     definitions = [getattr(node, "name", None) for node in ast.walk(ast.parse(sources[file]))]
     # The text cannot tell apart the products of a factory, or two definitions under one name.
     is_ambiguous = definitions.count(target.__qualname__) != 1
@@ -39,6 +37,26 @@ def identify_code(target: Callable[..., Any]) -> Callable[[], str]:
     )
     _plugin_files.update(map(str, sources))
     return lambda: found
+
+
+def loadable_sources(target: Callable[..., Any]) -> dict[str, bytes]:
+    """The files that the digest of `target` covers, by their paths. The first loads it; a notebook has none."""
+    file, root = _home(target)
+    if not file.is_file():
+        return {}
+    sources = {path.relative_to(root).as_posix(): text for path, text in own_sources(file, root).items()}
+    if file.parent == root:
+        return sources
+    # A package's module cannot be run as a file. No module has a hyphen, so this name is free.
+    return {"load-it.py": f"import {target.__module__}\n".encode(), **sources}
+
+
+def _home(target: Callable[..., Any]) -> tuple[Path, Path]:
+    """The file that defines `target`, which may not exist, and the folder that its imports start from."""
+    module = sys.modules.get(target.__module__)
+    file = Path(getattr(module, "__file__", None) or "")
+    package = getattr(module, "__package__", None)
+    return file, file.parents[package.count(".") + 1] if package and file.is_file() else file.parent
 
 
 def own_sources(file: Path, root: Path) -> dict[Path, bytes]:

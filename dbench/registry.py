@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dbench.code_identity import identify_code
+from dbench.code_identity import identify_code, loadable_sources
 from dbench.errors import InputError, suggest
 from dbench.plugins import import_plugin
 
@@ -36,6 +36,8 @@ class Entry:
     version: int
     declared: Mapping[str, Any]
     _identify: Callable[[], str] | None
+    # A plugin's files as they were when it was registered, whatever has been saved over them since.
+    sources: dict[str, bytes]
 
     @property
     def source_digest(self) -> str | None:
@@ -88,7 +90,8 @@ class Registry:
             if built_in and target.__module__ != self._built_ins[name][0]:
                 raise InputError(f"{name} is the name of a built-in {self.kind}. Give yours another name.")
             identify = None if built_in else identify_code(target)
-            self._entries[name] = Entry(name, target, version, declared, identify)
+            sources = {} if built_in else loadable_sources(target)
+            self._entries[name] = Entry(name, target, version, declared, identify, sources)
             return target
 
         return decorator

@@ -41,6 +41,18 @@ def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_trained_run(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN_OR_ROW", help="the folder of one seed, or of a row of seeds")
+    add(
+        "--by",
+        metavar="RULE",
+        help="what chooses a row's seed: a score, or udr (default: what it was tuned by)",
+    )
+    add("--dataset", metavar="PATH", help="the training data, which only unfinished and older runs need")
+    add_plugin_flag(parser)
+
+
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gin-file", action="append", default=[], metavar="FILE", help="settings, as gin")
     parser.add_argument(

@@ -28,7 +28,7 @@ def store_row_scores(folders: Sequence[RunFolder], udr: bool, references: bool, 
         dataset = dataset_of(row.spec, source)
         sections = {"references": shared.of(row, dataset)} if references else {}
         if udr:
-            require_current_code(row.spec)
+            require_current_code(row.spec, row.folder_of(row.records[0]))
             with blaming_plugin(row.spec.model["name"]):
                 sections["udr"] = row_udr(row, dataset)
         for folder in row.folders:

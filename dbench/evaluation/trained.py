@@ -1,17 +1,27 @@
 """Opening a stored run."""
 
 import logging
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.outline import blank_dataset, outline_of
+from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 from dbench.evaluation.unfinished import Unfinished
+from dbench.evaluation.user_pixels import accept_user_pixels
+from dbench.inputs.options import user_path
 from dbench.models.contract import Model
-from dbench.registry import DATASETS, MODELS, NETWORKS
+from dbench.registry import DATASETS, MODELS, NETWORKS, Registry
 from dbench.reporting.collection import collect
+from dbench.reporting.text import printable
+from dbench.results.plugin_copies import find_copy
 from dbench.results.store import RECORD_NAME, RunFolder
 from dbench.training import checkpoints
 from dbench.training.building import with_weights
@@ -34,23 +44,38 @@ def dataset_of(spec: RunSpec, source: str | Path | None = None) -> Dataset:
     return dataset
 
 
-def require_same_code(spec: RunSpec) -> None:
-    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
-        if stored["name"] not in registry:
-            raise InputError(
-                f"The {registry.kind} {stored['name']!r} is unknown. Load it with --plugin FILE."
-            )
-        if registry.get(stored["name"]).source_digest != stored["source_digest"]:
-            raise InputError(
-                f"The plugin {stored['name']} has been edited since this run was planned or trained. "
+def _code_of(spec: RunSpec) -> list[tuple[Registry, Mapping[str, Any]]]:
+    return [(MODELS, spec.model), (NETWORKS, spec.networks)]
+
+
+def plugin_sources(spec: RunSpec) -> dict[str, dict[str, bytes]]:
+    return {registry.kind: registry.get(stored["name"]).sources for registry, stored in _code_of(spec)}
+
+
+def require_same_code(spec: RunSpec, folder: RunFolder) -> None:
+    for registry, stored in _code_of(spec):
+        name = stored["name"]
+        if name not in registry:
+            fault = f"The {registry.kind} {name!r} is unknown. Load it with --plugin FILE."
+        elif registry.get(name).source_digest != stored["source_digest"]:
+            fault = (
+                f"The plugin {name} has been edited since this run was planned or trained. "
                 "Restore that version of it, or train again."
             )
+        else:
+            continue
+        if copy := find_copy(folder, registry.kind):
+            fault += (
+                " The run keeps a copy of the code that it used. If you trust it, run that with "
+                f"--plugin {printable(shlex.quote(str(copy)))}"
+            )
+        raise InputError(fault)
 
 
-def require_current_code(spec: RunSpec) -> None:
+def require_current_code(spec: RunSpec, folder: RunFolder) -> None:
     """For making new numbers. An older version's weights still open, but today's code may read them otherwise."""
-    require_same_code(spec)
-    for registry, stored in ((MODELS, spec.model), (NETWORKS, spec.networks)):
+    require_same_code(spec, folder)
+    for registry, stored in _code_of(spec):
         if (version := registry.get(stored["name"]).version) != stored["version"]:
             raise InputError(
                 f"These runs used version {stored['version']} of {stored['name']}, and this is version {version}. "
@@ -58,37 +83,69 @@ def require_current_code(spec: RunSpec) -> None:
             )
 
 
-def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Model, dict[str, Any]]:
-    """The trained model, on the CPU in evaluation mode, and the rest of what weights.pt holds."""
+def _read_weights(spec: RunSpec, folder: RunFolder) -> dict[str, Any]:
     if not folder.weights.exists():
         raise InputError(f"{folder.weights} is missing. Restore it, or delete its folder to train it again.")
     saved = checkpoints.load(folder.weights)
     if saved["id"] != spec.id:
         raise InputError(f"{folder.weights} belongs to another run. Delete its folder to train it again.")
+    return saved
+
+
+def load_weights(spec: RunSpec, folder: RunFolder, dataset: Dataset) -> tuple[Model, dict[str, Any]]:
+    """The trained model, on the CPU in evaluation mode, and the rest of what weights.pt holds."""
+    saved = _read_weights(spec, folder)
     return with_weights(spec, dataset, saved.pop("model")), saved
 
 
-def load_model(run: str | Path, dataset: str | Path | None = None, *, by: str | None = None) -> Model:
-    """The trained model in a run's folder. `dataset` is the path of the data, if it was given as one.
+@dataclass(frozen=True)
+class OpenRun:
+    folder: RunFolder
+    spec: RunSpec
+    model: Model
+    outline: str  # of what it was trained on
 
-    A row's folder gives its best seed `by` a score or "udr", and names it. An unfinished run gives
-    the model in its checkpoint, with a notice.
-    """
-    folder = RunFolder(Path(run))
+    @cached_property
+    def trained_on(self) -> UserDataset:
+        return blank_dataset(self.outline, self.spec.dataset["name"])
+
+
+def open_run(run: str | Path, dataset: str | Path | None, by: str | None, current: bool = True) -> OpenRun:
+    """As `load_model`. Only an unfinished run, or one from before runs kept an outline, needs its data."""
+    require_code = require_current_code if current else require_same_code
+    folder = RunFolder(user_path(str(run)))
     if any(folder.path.glob(f"*/{RECORD_NAME}")):
         folder = _best_seed(folder.path, by)
     if folder.checkpoint.exists() and not folder.record.exists():
         unfinished = Unfinished(folder)
-        require_same_code(unfinished.spec)
+        require_code(unfinished.spec, folder)
         logging.getLogger(__name__).warning("%s is %s.", run, unfinished.description)
-        return unfinished.model(dataset_of(unfinished.spec, dataset))
+        data = dataset_of(unfinished.spec, dataset)
+        return OpenRun(folder, unfinished.spec, unfinished.model(data), outline_of(data))
     if (record := folder.read()) is None:
         raise InputError(
             f"{run} holds no result.json. Give the folder of one seed or one row, as in results/.../seed-0."
         )
+    if record["failure"] and not folder.weights.exists():
+        raise InputError(f"{run} failed in training, and has no model. Give another seed, or its row.")
     spec = RunSpec.from_record(record)
-    require_same_code(spec)
-    return load_weights(spec, folder, dataset_of(spec, dataset))[0]
+    require_code(spec, folder)
+    saved = _read_weights(spec, folder)
+    outline = saved.get("outline") or outline_of(dataset_of(spec, dataset))
+    model = with_weights(spec, blank_dataset(outline, spec.dataset["name"]), saved["model"])
+    return OpenRun(folder, spec, model, outline)
+
+
+def load_model(run: str | Path, dataset: str | Path | None = None, *, by: str | None = None) -> Model:
+    """The trained model in a run's folder. Its `encode` also takes arrays, uint8 and channels last.
+
+    A row's folder gives its best seed `by` a score or "udr", and names it. An unfinished run gives the model in
+    its checkpoint, with a notice. That, and a run of the first release, needs its data: `dataset` is the path,
+    if it was given as one.
+    """
+    opened = open_run(run, dataset, by, current=False)
+    accept_user_pixels(opened.model, opened.trained_on.holds_images)
+    return opened.model
 
 
 def _best_seed(path: Path, by: str | None) -> RunFolder:

@@ -19,16 +19,18 @@ from threadpoolctl import threadpool_limits
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.outline import outline_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
 from dbench.evaluation.scores import add_scores, outstanding_metrics
-from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
+from dbench.evaluation.trained import dataset_of, load_weights, plugin_sources, require_same_code
 from dbench.evaluation.unfinished import Scores
 from dbench.execution.jobs import DeviceFault, Halt, Job
 from dbench.execution.options import Options
 from dbench.execution.status import holding, noted_step, remove_note, write_note
 from dbench.execution.wording import run_title
 from dbench.files import is_storage_error, remove_partial_files, write_text
+from dbench.results.plugin_copies import keep_copies
 from dbench.results.privacy import without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
 from dbench.training import checkpoints
@@ -79,7 +81,7 @@ class Performer:
         remove_partial_files(job.folder.path)
         write_note(job.folder, job.spec.steps - job.steps_left())
         try:
-            require_same_code(job.spec)
+            require_same_code(job.spec, job.folder)
             self.load(job)
             record = job.folder.read()
             is_trained = record and record["status"] == "ok"
@@ -115,6 +117,7 @@ class Performer:
 
     def _train(self, job: Job, trainer: Trainer) -> None:
         """Leave weights.pt and history.csv in the folder, continuing from its checkpoint if it has one."""
+        keep_copies(job.folder, plugin_sources(job.spec))
         folder, started = job.folder, time.monotonic()
         if saved := _sound_file(folder.checkpoint, job.spec):
             torch.set_num_threads(saved["threads"])  # sums round differently at another thread count
@@ -146,6 +149,7 @@ class Performer:
         trainer.train(images, validation, observers)
         results = {
             "kept_step": trainer.kept_step,
+            "outline": outline_of(self._dataset),
             "environment": describe_environment(self._device) | {"compiled": trainer.compiled},
             "model": {name: value.cpu() for name, value in trainer.model.state_dict().items()},
         }

@@ -168,7 +168,7 @@ def scoring_jobs(
                 )
             if spec.configuration_id not in checked:
                 checked.add(spec.configuration_id)
-                require_current_code(spec)
+                require_current_code(spec, folder)
                 dataset_of(spec, dataset)
         jobs.append(job)
     return jobs

@@ -70,15 +70,18 @@ class ImageFiles:
                     self._require_alike(*next(iter(kinds.items())), kind, path, options.resize is not None)
                 kinds[kind] = path
         self.dtype = np.result_type(*(kind.dtype for kind in kinds))
+        self.types = sorted({kind.dtype.name for kind in kinds})
         self._colours = max(kind.colours for kind in kinds)
-        self._has_alpha = any(kind.is_transparent for kind in kinds)
+        self.has_alpha = any(kind.is_transparent for kind in kinds)
         size = max((kind.size for kind in kinds), key=math.prod)
-        self.shape = (len(names), *size, self._colours + self._has_alpha)
+        self.shape = (len(names), *size, self._colours + self.has_alpha)
         for kind, path in kinds.items():
             if kind.dtype != self.dtype:
                 self._notices.setdefault("has 8 bits among images of 16, so its values count 257 times", path)
             if kind.colours != self._colours:
                 self._notices.setdefault("is grey among colour images, so it becomes RGB", path)
+
+    def announce(self) -> None:
         for notice, path in self._notices.items():
             logging.getLogger(__name__).warning(f"{path} {notice}. The same goes for any other such file.")
 
@@ -90,9 +93,9 @@ class ImageFiles:
                 pixels = pixels.astype(np.uint16) * 257
             colours = pixels[..., :-1] if has_alpha else pixels
             planes = [np.broadcast_to(colours[..., : self._colours], (*pixels.shape[:2], self._colours))]
-            if self._has_alpha:
+            if self.has_alpha:
                 planes.append(
-                    pixels[..., -1:] if has_alpha else np.full_like(pixels[..., :1], _opaque(self.dtype))
+                    pixels[..., -1:] if has_alpha else np.full_like(pixels[..., :1], opaque(self.dtype))
                 )
             yield np.concatenate(planes, axis=2)[None]
 
@@ -114,7 +117,7 @@ class ImageFiles:
 
     def _kind_of(self, path: Path) -> _Kind:
         if (
-            _start_of(path).startswith(TIFF_MARKS)
+            start_of(path).startswith(TIFF_MARKS)
             and not (tiff := Tiff(path, self._channels, False)).is_ordinary
         ):
             self._tiffs[path] = tiff
@@ -137,7 +140,7 @@ class ImageFiles:
 
     def _is_transparent(self, path: Path) -> bool:
         pixels, has_alpha = self._read(path)
-        return has_alpha and bool((pixels[..., -1] != _opaque(pixels.dtype)).any())
+        return has_alpha and bool((pixels[..., -1] != opaque(pixels.dtype)).any())
 
     @staticmethod
     def _require_alike(one: _Kind, one_path: Path, other: _Kind, other_path: Path, will_resize: bool) -> None:
@@ -155,11 +158,11 @@ class ImageFiles:
             )
 
 
-def _opaque(dtype: np.dtype[Any]) -> int:
+def opaque(dtype: np.dtype[Any]) -> int:
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1
 
 
-def _start_of(path: Path) -> bytes:
+def start_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(26)
@@ -169,7 +172,7 @@ def _start_of(path: Path) -> bytes:
 
 def _is_deep_colour_png(path: Path, image: Image.Image) -> bool:
     """Pillow would keep only the high byte of each value."""
-    return image.format == "PNG" and _dtype(image) == np.uint8 and _start_of(path)[24] == 16
+    return image.format == "PNG" and _dtype(image) == np.uint8 and start_of(path)[24] == 16
 
 
 def _deep_colour_png(path: Path, image: Image.Image) -> NDArray[np.uint16]:

@@ -73,12 +73,13 @@ def comma_list(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(",") if item.strip())
 
 
-def add_table_options(parser: argparse.ArgumentParser) -> None:
+def add_table_options(parser: argparse.ArgumentParser, factors: bool = True) -> None:
     group = parser.add_argument_group("tables", "COLUMNS is a list such as a,b: names, or positions from 1.")
     group.add_argument("--header", choices=["yes", "no"], help="whether a doubtful first row holds names")
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where in doubt")
     group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook with several tables")
-    group.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
+    if factors:
+        group.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
     for option, meaning in {
         "--id-column": "the ids by which rows are paired",
         "--ignore-columns": "columns to leave out",
@@ -86,4 +87,5 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         "--categorical": "factors whose values are classes",
         "--continuous": "factors whose values are measurements",
     }.items():
-        group.add_argument(option, type=comma_list, default=(), metavar="COLUMNS", help=meaning)
+        if factors or not meaning.startswith("factors"):
+            group.add_argument(option, type=comma_list, default=(), metavar="COLUMNS", help=meaning)

@@ -76,6 +76,7 @@ def _comparable(*columns: Column) -> list[list[str]]:
     texts = list(map(label_text, columns))
     if set(texts[0]) == set(texts[1]):
         return texts
+    texts = [[one.removeprefix("./") for one in text] for text in texts]  # the same path
     plain = [[match[1] if (match := _WHOLE_NUMBER.fullmatch(one)) else one for one in text] for text in texts]
     return plain if [len(set(one)) for one in plain] == [len(set(one)) for one in texts] else texts
 

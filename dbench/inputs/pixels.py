@@ -113,16 +113,19 @@ class ConvertedImages:
             "channels": ("first" if self._channels_first else "last") if len(raw.shape) == 4 else None,
             "image_shape": options.image_shape,
         }
+        self.source_pixels: dict[str, Any] = {"types": [raw.dtype.name]}
 
     def slabs(self) -> Iterator[NDArray[np.uint8]]:
         ranges = self._ranges()
         self.preparation["pixel_range"] = ranges.tolist()
-        clipped, samples = 0, []
+        clipped, samples, lowest, highest = 0, [], math.inf, -math.inf
         for part, sample in self._parts():
+            lowest, highest = min(lowest, float(part.min())), max(highest, float(part.max()))
             if self._given_range:
                 clipped += int(np.count_nonzero((part < ranges[:, 0]) | (part > ranges[:, 1])))
             samples.append(sample)
-            yield self._resized(_to_bytes(part, ranges))
+            yield resized(to_bytes(part, ranges), self.shape[1:3])
+        self.source_pixels |= {"lowest": lowest, "highest": highest}
         if clipped:
             _log.warning(f"{self._raw.source}: {clipped:,} values outside --pixel-range were clipped.")
         self._announce_few_levels(np.concatenate(samples), ranges)
@@ -168,7 +171,7 @@ class ConvertedImages:
         sample = sample.clip(
             *np.percentile(sample.astype(np.float64), _PERCENTILES, axis=0, method="nearest")
         )
-        for channel, (before, after) in enumerate(zip(sample.T, _to_bytes(sample, ranges).T, strict=True)):
+        for channel, (before, after) in enumerate(zip(sample.T, to_bytes(sample, ranges).T, strict=True)):
             is_cut = (
                 len(np.unique(after)) < len(np.unique(before)) or (ranges[channel] == _SIXTEEN_BITS).all()
             )
@@ -181,15 +184,15 @@ class ConvertedImages:
                 )
                 return
 
-    def _resized(self, images: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        if images.shape[1:] == self.shape[1:]:
-            return images
-        resized = np.empty((len(images), *self.shape[1:]), dtype=np.uint8)
-        for row, channel in np.ndindex(len(images), self.shape[3]):
-            plane = Image.fromarray(images[row, :, :, channel])
-            plane = plane.resize((self.shape[2], self.shape[1]), Image.Resampling.LANCZOS)
-            resized[row, :, :, channel] = np.asarray(plane)
-        return resized
+
+def resized(images: NDArray[np.uint8], size: tuple[int, ...]) -> NDArray[np.uint8]:
+    if images.shape[1:3] == size:
+        return images
+    stretched = np.empty((len(images), *size, images.shape[3]), dtype=np.uint8)
+    for row, channel in np.ndindex(len(images), images.shape[3]):
+        plane = Image.fromarray(images[row, :, :, channel])
+        stretched[row, :, :, channel] = np.asarray(plane.resize((size[1], size[0]), Image.Resampling.LANCZOS))
+    return stretched
 
 
 def check_size(source: str, shape: tuple[int, ...]) -> None:
@@ -265,7 +268,7 @@ def _require_finite(source: str, slab: NDArray[Any], first_row: int) -> None:
         raise InputError(f"{source}: the image at index {row} has NaN or infinite pixels. Mend or remove it.")
 
 
-def _to_bytes(values: NDArray[Any], ranges: NDArray[np.float64]) -> NDArray[np.uint8]:
+def to_bytes(values: NDArray[Any], ranges: NDArray[np.float64]) -> NDArray[np.uint8]:
     if values.dtype == np.uint8 and (ranges == (0, 255)).all():
         return values
     scaled = values.astype(np.float64)

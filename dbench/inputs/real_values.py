@@ -61,6 +61,7 @@ class RealValues:
         self._raw = raw
         self._titles = titles or [f"column {number}" for number in range(1, raw.shape[1] + 1)]
         self.preparation: dict[str, Any] = {}
+        self.source_pixels: dict[str, Any] = {}
         self.shape = (raw.shape[0], 1, raw.shape[1], 1)
 
     def slabs(self) -> Iterator[NDArray[np.float32]]:
@@ -71,7 +72,7 @@ class RealValues:
         for slab in self._raw.slabs():
             for start in range(0, len(slab), step):
                 exact = slab[start : start + step].astype(np.float64)
-                stored = self._as_float32(exact, done)
+                stored = as_float32(self._raw.source, exact, done, self._titles)
                 # Measured from the first row, so that a large offset does not swallow the variance.
                 first = exact[0] if first is None else first
                 sums += (exact - first).sum(axis=0)
@@ -81,22 +82,6 @@ class RealValues:
                 yield stored[:, None, :, None]
         spreads = np.sqrt(np.maximum(squares / count - np.square(sums / count), 0))
         self._check_spreads(spreads, np.sqrt(squared_errors / count))
-
-    def _as_float32(self, exact: NDArray[np.float64], first_row: int) -> NDArray[np.float32]:
-        with np.errstate(over="ignore"):
-            stored = exact.astype(np.float32)
-        if not np.isfinite(stored).all():
-            row, column = np.argwhere(~np.isfinite(stored))[0]
-            value = exact[row, column]
-            fault = (
-                f"has {value:g}, which is too large for 32-bit floats. Rescale that column."
-                if np.isfinite(value)
-                else f"has {'NaN' if np.isnan(value) else value} instead of a value. Fill it in, or remove that row."
-            )
-            raise InputError(
-                f"{self._raw.source}, row index {first_row + row}: {self._titles[column]} {fault}"
-            )
-        return stored
 
     def _check_spreads(self, spreads: NDArray[np.float64], rounding: NDArray[np.float64]) -> None:
         source, widest = self._raw.source, int(spreads.argmax())
@@ -118,6 +103,24 @@ class RealValues:
                 f"{self._titles[narrowest]} to {spreads[widest]:.3g} in {self._titles[widest]}. Principal "
                 "components follow variance, so if the units differ, divide each column by its sd."
             )
+
+
+def as_float32(
+    source: str, exact: NDArray[np.float64], first_row: int, titles: Sequence[str] = ()
+) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        stored = exact.astype(np.float32)
+    if not np.isfinite(stored).all():
+        row, column = np.argwhere(~np.isfinite(stored))[0]
+        value = exact[row, column]
+        fault = (
+            f"has {value:g}, which is too large for 32-bit floats. Rescale that column."
+            if np.isfinite(value)
+            else f"has {'NaN' if np.isnan(value) else value} instead of a value. Fill it in, or remove that row."
+        )
+        title = titles[column] if titles else f"column {column + 1}"
+        raise InputError(f"{source}, row index {first_row + row}: {title} {fault}")
+    return stored
 
 
 def read_value_table(path: Path, options: TableOptions) -> Table:

@@ -9,6 +9,8 @@ from dbench.registry import METRICS, Target
 
 # The six of the disentangling autoencoder paper (Cha and Thiyagalingam, 2023).
 DEFAULT_METRICS = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score")
+# What the two papers choose their pictured seeds by.
+USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
 
 # need -> (whether a Representation meets it, why a metric is skipped when it does not)
 NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {

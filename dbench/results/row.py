@@ -12,6 +12,7 @@ from typing import Any
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError, suggest
 from dbench.files import remove_partial_files, write_text
+from dbench.metrics.contract import USUAL_RULES
 from dbench.results.record import Record, check_schema, is_newer, read_json, read_record
 from dbench.results.store import RunFolder
 
@@ -19,8 +20,6 @@ ROW_NAME = "row.json"
 TRAVERSAL_NAME = "traversal.png"
 RANKS = ("best", "median", "worst")
 UDR = "udr"
-# What the two papers choose their pictured seeds by.
-_USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
 BLANK_CARD: dict[str, Any] = {"description": "", "authors": "", "source": "", "settings_tried": None}
 OWN_NETWORKS = "own networks"
 NO_STEPS = "no steps"
@@ -122,7 +121,7 @@ class Row:
     @property
     def usual_rule(self) -> str | None:
         """The rule that it was tuned by, else a usual score, else UDR, else any score."""
-        rules = (self.search.get("rule"), *_USUAL_RULES, UDR, *self.directions)
+        rules = (self.search.get("rule"), *USUAL_RULES, UDR, *self.directions)
         return next((one for one in rules if one in self.directions or (one == UDR and self.udr)), None)
 
     def merits(self, rule: str) -> Mapping[str, float]:

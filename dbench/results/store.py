@@ -44,6 +44,10 @@ class RunFolder:
         return self.path / "error.log"
 
     @property
+    def plugins(self) -> Path:
+        return self.path / "plugins"
+
+    @property
     def lock(self) -> Path:
         return self.path / ".lock"
 

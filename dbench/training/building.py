@@ -31,6 +31,22 @@ _MARK = "_from_the_protocol"
 
 def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     """On the CPU, so that a seed starts from the same weights on any device."""
+    model = _initialised(spec, dataset)
+    if model.grouping:
+        if model.supervision == Model.supervision:
+            raise InputError(
+                'A grouping is a form of supervision. Set supervision = "weakly_supervised" on the class.'
+            )
+        model.grouping.check(Grid(dataset, dataset.training_rows), model.context.latent_size)
+        if model.context.training.validate_every:
+            raise InputError(
+                "It has no loss on single validation images. Add --bind 'training.validate_every=None'."
+            )
+    return model
+
+
+def _initialised(spec: RunSpec, dataset: Dataset) -> Model:
+    """Only the shape and kind of the training set count here, so a `blank_dataset` will do."""
     shape = _image_shape(dataset)
     family, method = NETWORKS.get(spec.networks["name"]), MODELS.get(spec.model["name"])
     training = spec.training_settings
@@ -67,23 +83,13 @@ def build_model(spec: RunSpec, dataset: Dataset) -> Model:
         raise InputError(
             f'Weights from elsewhere are ranked apart. Set supervision = "{PRETRAINED}" on the class.'
         )
-    if model.grouping:
-        if model.supervision == Model.supervision:
-            raise InputError(
-                'A grouping is a form of supervision. Set supervision = "weakly_supervised" on the class.'
-            )
-        model.grouping.check(Grid(dataset, dataset.training_rows), context.latent_size)
-        if training.validate_every:
-            raise InputError(
-                "It has no loss on single validation images. Add --bind 'training.validate_every=None'."
-            )
     return model
 
 
 def with_weights(spec: RunSpec, dataset: Dataset, weights: Mapping[str, Any]) -> Model:
     """On the CPU, in evaluation mode. The caller's random numbers go on as if nothing had happened."""
     with torch.random.fork_rng(devices=[]):
-        model = build_model(spec, dataset)
+        model = _initialised(spec, dataset)
     model.load_state_dict(weights)
     return model.eval()
 

@@ -70,7 +70,7 @@ def repeat(
         for index, claim in enumerate(claims):
             spec = RunSpec.from_record(claim.record)
             if spec.configuration_id != configuration:
-                require_current_code(spec)
+                require_current_code(spec, claim.folder)
                 configuration, dataset = spec.configuration_id, dataset_of(spec, source)
             scratch = RunFolder(Path(temporary, str(index)))
             if not retrain:

@@ -120,7 +120,7 @@ def _accept(
     with _naming(row):
         standards.require_every_seed(row)
         standards.require_nothing_left_out(row)
-        require_current_code(spec)
+        require_current_code(spec, row.folder_of(row.records[0]))
         target = RunFolder.of(spec, to / RECORDS)
         standards.require_continuation(row, target)
         dataset = dataset_of(spec, source)

@@ -63,7 +63,7 @@ def read_folder(
     if options.factors or options.no_factors:
         others = [name for name in others + tables if not _is_same_file(folder / name, options.factors)]
         tables = []
-    _announce_unused(folder, others, options.no_factors)
+    announce_unused(folder, others, options.no_factors)
     if len({Path(name).parent for name in tables}) < len(tables):
         raise InputError(
             f"{folder} holds several tables: {', '.join(tables)}. Run dbench data import with "
@@ -112,8 +112,10 @@ def read_folder(
     if table and len(classes) == 1 and table.columns == classes and not fields["continuous_factors"]:
         fields["categorical_factors"] = fields["factor_names"]  # even if the folders are numbered
     raw = ImageFiles(folder, files, options)
+    raw.announce()
     images = ConvertedImages(raw, dataclasses.replace(options, channels="last"))
     images.preparation["channels"] = options.channels
+    images.source_pixels |= {"types": raw.types, "had_alpha": raw.has_alpha}
     return images, fields | {"splits": splits_of(split_names), "row_names": tuple(files)}
 
 
@@ -121,7 +123,7 @@ def _is_same_file(path: Path, other: Path | None) -> bool:
     return other is not None and path.resolve() == other.resolve()
 
 
-def _announce_unused(folder: Path, others: Sequence[str], no_factors: bool) -> None:
+def announce_unused(folder: Path, others: Sequence[str], no_factors: bool) -> None:
     others = [name for name in others if not _NO_DATA.fullmatch(Path(name).name)]
     tables = [name for name in others if name.lower().endswith((*_TABLE_SUFFIXES, *_OTHER_TABLES))]
     if tables and not no_factors:

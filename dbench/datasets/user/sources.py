@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.user.factors import describe_factors, splits_of, take_splits
 from dbench.datasets.user.folders import read_folder
-from dbench.datasets.user.storage import UserDataset, has_own_format, read_description
+from dbench.datasets.user.storage import SAMPLE_NOTES, UserDataset, has_own_format, read_description
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
 from dbench.inputs.any_table import FACTORS, labels_beside, read_table, table_in
@@ -67,7 +67,8 @@ def read_source(
     if "factors" not in fields:
         _log.warning(f"{path} is used without factors, so only label-free metrics apply.")
         fields |= {"factors": np.empty((images.shape[0], 0), dtype=np.int64), "factor_names": ()}
-    fields.setdefault("preparation", images.preparation)
+    if "preparation" not in fields:
+        fields |= {"preparation": images.preparation, "source_pixels": images.source_pixels}
     if options.cyclic:
         fields["cyclic_factors"] = options.cyclic
     blank = np.broadcast_to(np.zeros((), images.dtype), images.shape)
@@ -95,7 +96,7 @@ def _read_arrays(
     path: Path, options: ImageOptions, table_options: TableOptions
 ) -> tuple[Converted, dict[str, Any]]:
     arrays = list_arrays(path)
-    raw = _data_array(path, arrays, options.images_key)
+    raw = data_array(path, arrays, options.images_key)
     raw.refuse_pickled()
     if raw.dtype.names:
         return _read_values(table_of_array(raw.source, raw.read()), options, table_options)
@@ -109,7 +110,7 @@ def _read_arrays(
                         array.check_size()
                 exported = read_description(file)
     if isinstance(raw, MatlabArray):
-        raw = _with_samples_first(raw, arrays, options, table_options)
+        raw = with_samples_first(raw, arrays, options, table_options)
     images: Converted
     if len(raw.shape) == 2:
         images = _from_rows(raw, options)
@@ -124,8 +125,10 @@ def _read_arrays(
             )
         images = ConvertedImages(raw, dataclasses.replace(options, image_shape=None))
     count = images.shape[0]
+    # An export's names and preparation hold whatever becomes of its factors.
+    notes = {name: exported[name] for name in SAMPLE_NOTES if name in exported}
     if options.no_factors:
-        return images, {}
+        return images, notes
     if options.factors:
         table = read_table(options.factors, FACTORS, table_options, options.factors_key, count)
     elif exported and table_options == TableOptions() and not options.factors_key:
@@ -140,17 +143,17 @@ def _read_arrays(
                 f"{path} has no array named 'factors', but it holds {describe_arrays(others)}. Run dbench data "
                 "import with --factors-key NAME, or with --no-factors."
             )
-        return images, {}
+        return images, notes
     labels = labels_beside(arrays, raw, table_options) if options.factors else []
     samples = Table(raw.source, [], count, beside=labels)
     check_column_options([samples, table], table_options)
     fields = _factors_of_rows(
         Side(samples, split_off_labels(samples, table_options)[1]), table, table_options
     )
-    return images, fields | {"splits": fields["splits"] or exported.get("splits", {})}
+    return images, notes | fields | {"splits": fields["splits"] or exported.get("splits", {})}
 
 
-def _with_samples_first(
+def with_samples_first(
     raw: MatlabArray, arrays: dict[str, FileArray], options: ImageOptions, table_options: TableOptions
 ) -> MatlabArray:
     """MATLAB users put the samples along the first axis or the last."""
@@ -180,7 +183,7 @@ def _with_samples_first(
     return best
 
 
-def _data_array(path: Path, arrays: dict[str, FileArray], key: str | None) -> FileArray:
+def data_array(path: Path, arrays: dict[str, FileArray], key: str | None) -> FileArray:
     found = [array for array in arrays.values() if len(array.shape) >= 3 or len(arrays) == 1]
     if array := find_array(arrays, key, _IMAGE_KEYS):
         if key or not found or array in found:
@@ -265,6 +268,7 @@ def _from_rows(raw: RawImages, options: ImageOptions, titles: Sequence[str] = ()
         folded = FoldedRows(raw, options.image_shape, options.channels, isinstance(raw, MatlabArray))
         images = ConvertedImages(folded, dataclasses.replace(options, channels="last"))
         images.preparation["channels"] = options.channels
+        images.source_pixels["column_major"] = folded.is_matlab
         return images
     for option in ("resize", "channels", "pixel_range"):
         cause = f"{raw.source} holds rows of real values"

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
 from dbench.errors import InputError
-from dbench.files import replacing
+from dbench.files import replacing, writing
 from dbench.hashing import digest
 from dbench.inputs.arrays import open_hdf5
 from dbench.inputs.numbers import is_word
@@ -25,7 +25,8 @@ FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
 
 _SLAB_BYTES = 2**23
-_NOTES = ("class_labels", "categorical_factors", "row_names", "column_names", "preparation")
+SAMPLE_NOTES = ("row_names", "column_names", "preparation", "source_pixels")
+_NOTES = ("class_labels", "categorical_factors", *SAMPLE_NOTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,9 @@ class UserDataset(Dataset):
     # The fields of the ImageOptions that would prepare other images as these were: `resize`, `channels`,
     # `image_shape`, and as `pixel_range` a pair for each channel. Empty for real values and in older imports.
     preparation: Mapping[str, Any] = field(default_factory=dict)
+    # The images before they were prepared: their `types`, their `lowest` and `highest` value, whether they
+    # `had_alpha`, and whether flat rows were `column_major`. Empty wherever `preparation` is.
+    source_pixels: Mapping[str, Any] = field(default_factory=dict)
 
 
 def export_dataset(dataset: Dataset, path: Path) -> None:
@@ -52,13 +56,8 @@ def export_dataset(dataset: Dataset, path: Path) -> None:
             f"The splits of {dataset.name} repeat rows, which a stored dataset cannot. Export it without "
             "dataset.correlate, and bind that when you train."
         )
-    try:
-        with replacing(path) as temporary:
-            write_dataset(temporary, dataset, image_slabs(dataset), compress=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Make room, or choose another place."
-        ) from error
+    with writing(path), replacing(path) as temporary:
+        write_dataset(temporary, dataset, image_slabs(dataset), compress=True)
 
 
 def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Iterator[NDArray[Any]]:
@@ -190,6 +189,7 @@ def read_description(file: Any) -> dict[str, Any]:
                 name: tuple(value) if isinstance(value, list) else value
                 for name, value in described.get("preparation", {}).items()
             },
+            "source_pixels": dict(described.get("source_pixels", {})),
             "splits": {name: file[f"splits/{name}"][()] for name in SPLIT_NAMES if f"splits/{name}" in file},
         }
     except (OSError, KeyError, ValueError, TypeError, AttributeError) as error:

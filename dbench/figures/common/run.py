@@ -112,7 +112,7 @@ class TrainedRun:
         if not self.unfinished and not self.folder.weights.exists():
             raise NotApplicable(f"the run has no {self.folder.weights.name}")
         spec = RunSpec.from_record(self.record)
-        require_same_code(spec)
+        require_same_code(spec, self.folder)
         dataset = dataset_of(spec, self.source)
         model = (
             self.unfinished.model(dataset) if self.unfinished else load_weights(spec, self.folder, dataset)[0]
