@@ -128,7 +128,8 @@ class Stage:
         return record["id"], record["scores"], exact, (self.run(seed) / "history.csv").read_text()
 
     def files(self, seed):
-        return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in self.run(seed).iterdir()}
+        paths = filter(Path.is_file, self.run(seed).rglob("*"))
+        return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
 
     def states(self):
         return [run.state for run in run_statuses([self.out])]
