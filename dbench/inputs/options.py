@@ -79,7 +79,9 @@ def add_table_options(parser: argparse.ArgumentParser, factors: bool = True) -> 
     group.add_argument("--decimal", choices=["point", "comma"], help="the decimal mark, where in doubt")
     group.add_argument("--sheet", metavar="NAME", help="the sheet, in a workbook with several tables")
     if factors:
-        group.add_argument("--match-rows", choices=["order", "label"], help="when the files' row labels differ")
+        group.add_argument(
+            "--match-rows", choices=["order", "label"], help="when the files' row labels differ"
+        )
     for option, meaning in {
         "--id-column": "the ids by which rows are paired",
         "--ignore-columns": "columns to leave out",

@@ -19,6 +19,8 @@ from dbench.evaluation.exporting import ABOUT_NAME
 from tests.contributing.parts import in_scratch_folder  # noqa: F401
 from tests.isolation import forgetting_plugins
 
+pytestmark = pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")
+
 SHORT = {"steps": 3, "metrics": "mse", "jobs": 1, "device": "cpu"}
 PLACES = np.indices((9, 9)).reshape(2, -1).T
 BYTES = np.zeros((81, 16, 16), np.uint8)
@@ -102,7 +104,6 @@ def test_codes_are_keyed_by_file_and_the_same_in_every_format(row):
         assert (arrays["file"].tolist(), arrays["codes"].tolist()) == (names, codes.tolist())
 
 
-@pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")
 @pytest.mark.parametrize("out", ["codes.csv", "codes.npz"])
 def test_score_takes_the_output_and_pairs_it_with_labels_by_name(row, out, capsys):
     save_tiffs(Path("new"))

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 # Raise it when the same source would convert differently, so that cached conversions are redone.
-_CONVERSION_VERSION = 3
+_CONVERSION_VERSION = 4
 
 
 def open_user_dataset(name_or_path: str | Path) -> Dataset | None:

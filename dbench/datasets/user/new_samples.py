@@ -22,8 +22,8 @@ from dbench.errors import InputError
 from dbench.inputs.any_table import CODES, labels_beside, read_table
 from dbench.inputs.arrays import TIFF_MARKS, FileArray, file_kind, list_arrays, open_hdf5
 from dbench.inputs.columns import as_codes, check_column_options
-from dbench.inputs.labels import is_row_counter, names_samples, split_off_labels
 from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, start_of
+from dbench.inputs.labels import is_row_counter, names_samples, split_off_labels
 from dbench.inputs.matlab import MatlabArray
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
 from dbench.inputs.pixels import FoldedRows, RawImages, check_size
