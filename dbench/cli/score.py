@@ -4,6 +4,7 @@
     dbench score --codes z.npy --factors y.csv   npy, npz, HDF5, CSV, TSV, text or xlsx
 
 Both have one row per sample, paired by id if both have one. Without factors, only label-free metrics apply.
+Codes of N x K x D are K vector latents, and the first principal component of each is scored.
 """
 
 import argparse
@@ -40,6 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print an object whose scores are name -> number")
     parser.add_argument("--references", action="store_true", help="show what exact and random codes score")
     parser.add_argument("--details", action="store_true", help="show matrices and per-factor values")
+    parser.add_argument("--reduction", choices=["pca", "ica"], help="reduce wide codes first, without labels")
+    parser.add_argument("--reduced-size", type=int, metavar="N", help="default: the number of factors, or 10")
     _flags.add_gin_flags(parser)
     _flags.add_plugin_flag(parser)
     add_table_options(parser)
@@ -75,6 +78,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "seed": arguments.seed,
         "samples": len(representation),
         "codes": representation.n_codes,
+        "reduction": report.reduction,
         "factor_names": representation.factor_names,
         "continuous_factors": representation.continuous_factors,
         "categorical_factors": representation.categorical_factors,
@@ -91,14 +95,21 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequence[str]]:
     from dbench.inputs.scoring_files import read_codes_and_factors
+    from dbench.metrics.reduction import reduced
     from dbench.metrics.representation import Representation
 
     options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     codes, factors = read_codes_and_factors(*options)
+    count = len(factors.names) if factors else 0
+    represent = partial(
+        Representation, **reduced(codes, None, arguments.reduction, arguments.reduced_size, count)
+    )
     if factors is None:
-        return Representation(codes), ()
+        return represent(), ()
     categorical = (*factors.categories, *factors.stated_categorical)
-    given = partial(Representation, codes, factors.values, factors.names, categorical_factors=categorical)
+    given = partial(
+        represent, factors=factors.values, factor_names=factors.names, categorical_factors=categorical
+    )
     representation = given()
     if stated := factors.stated_continuous:
         representation = given(continuous_factors=(*(representation.continuous_factors or ()), *stated))
@@ -108,6 +119,7 @@ def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequen
 def _as_text(result: dict[str, Any]) -> str:
     from tabulate import tabulate
 
+    from dbench.metrics.reduction import describe_reduction
     from dbench.metrics.scoring import describe_metric
 
     declared = {
@@ -134,6 +146,8 @@ def _as_text(result: dict[str, Any]) -> str:
         f"{result['samples']:,} samples, {result['codes']} codes, seed {result['seed']}. Factors: {factors or 'none'}.",
         tabulate(rows, headers, floatfmt=".4f") if rows else "No metric applies.",
     ]
+    if result["reduction"]:
+        parts[0] += f" {describe_reduction(result['reduction'])}"
     for metric, details in result.get("details", {}).items():
         parts += [
             f"{metric}: {key}\n{_detail(value, result['factor_names'])}" for key, value in details.items()

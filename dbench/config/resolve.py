@@ -69,7 +69,7 @@ def resolve(
         protocol={"name": protocol, "custom": bool(protocol_changes), "overrides": protocol_changes},
         networks=shared["networks"],
         training=shared["training"],
-        evaluation={**shared["evaluation"], "overrides": scoring_changes},
+        evaluation={**shared["evaluation"], **_reduction(chosen), "overrides": scoring_changes},
         metrics=resolve_metrics(select_metrics(evaluation.metrics if metrics is None else metrics), chosen),
         watched=resolve_metrics(select_metrics(evaluation.watched), chosen),
     )
@@ -120,4 +120,9 @@ def _method(entry: Entry, values: Values) -> dict[str, Any]:
     training = resolve_settings("training", Training, values["training"], complete=True)
     own = resolve_settings(entry.name, entry.target, values[entry.name], partial=True, complete=True)
     optimiser = {name: value for name, value in training.items() if name not in FIXED_TRAINING}
-    return _flat(entry.name, own) | _flat("training", optimiser)
+    return _flat(entry.name, own) | _flat("training", optimiser) | _flat("evaluation", _reduction(values))
+
+
+def _reduction(values: Values) -> dict[str, Any]:
+    settings = resolve_settings("evaluation", Evaluation, values["evaluation"])
+    return {name: value for name, value in settings.items() if name == "reduction"}

@@ -62,6 +62,8 @@ class Evaluation:
     rows: AtLeastTwo = 15_000
     # What --score-every computes.
     watched: tuple[str, ...] = ("dcimig", "mig", "mse")
+    # What is done to the codes before the metrics. It counts as part of the method, not of the protocol.
+    reduction: Annotated[Literal["blocks", "pca", "ica"] | None, ADDED_LATER] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +109,7 @@ class RunSpec:
     protocol: Mapping[str, Any]  # name, custom, overrides
     networks: Mapping[str, Any]  # name, version, source_digest, latent_size, settings
     training: Mapping[str, Any]
-    evaluation: Mapping[str, Any]  # rows, overrides
+    evaluation: Mapping[str, Any]  # rows, overrides; reduction if there is one
     seed: int = 0
     # name -> settings. Which metrics to compute is no part of the identity.
     metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -127,6 +129,10 @@ class RunSpec:
     @property
     def training_settings(self) -> Training:
         return Training(**resolve_settings("training", Training, self.training))
+
+    @property
+    def reduction(self) -> Any:
+        return self.evaluation.get("reduction")
 
     @property
     def steps(self) -> int:

@@ -18,6 +18,7 @@ from dbench.evaluation.representations import factor_kinds, in_batches, scored_r
 from dbench.hashing import stream_seed
 from dbench.metrics.api import score
 from dbench.metrics.notices import warn
+from dbench.metrics.reduction import Reduction, check_reduction
 from dbench.models.contract import Model
 from dbench.training.batches import read_images
 from dbench.training.devices import full_float32, keeping_random_state, set_random_state
@@ -37,10 +38,12 @@ def score_encoder(
     rows: int = 15_000,
     batch_size: int = 256,
     settings: Mapping[str, Mapping[str, Any]] | None = None,
+    reduction: Reduction | None = None,
+    reduced_size: int | None = None,
 ) -> dict[str, float]:
     """Encode the rows that `dbench run` would score, and score the codes as `dbench.score` does.
 
-    `encoder` maps a batch of images to B x L codes. `inputs` says how it takes them:
+    `encoder` maps a batch of images to B x L codes, or B x K x D. `inputs` says how it takes them:
 
     - "torch": a float tensor in [0, 1], B x C x H x W, on the module's device. The default for an `nn.Module`
       or one of its methods, which runs in evaluation mode.
@@ -54,6 +57,7 @@ def score_encoder(
         raise InputError(f"inputs must be 'torch', 'numpy' or 'uint8', not {inputs!r}.")
     if min(rows, batch_size) < 1:
         raise InputError(f"rows and batch_size must be at least 1, not {rows} and {batch_size}.")
+    check_reduction(reduction, reduced_size)
     data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
     owner = getattr(encoder, "__self__", encoder)
     module = owner if isinstance(owner, nn.Module) else nn.Module()
@@ -82,6 +86,8 @@ def score_encoder(
         metrics,
         seed,
         settings=settings,
+        reduction=reduction,
+        reduced_size=reduced_size,
         code_blocks=module.latent_blocks if isinstance(module, Model) else None,
         **factor_kinds(data),
     )
@@ -131,11 +137,11 @@ def _encode(
         raise
     if isinstance(codes, torch.Tensor):
         codes = codes.detach().cpu().double().numpy()
-    if not hasattr(codes, "shape") or len(codes.shape) != 2 or len(codes) != len(rows):
+    if not hasattr(codes, "shape") or len(codes.shape) not in (2, 3) or len(codes) != len(rows):
         got = f"shape {tuple(codes.shape)}" if hasattr(codes, "shape") else f"a {type(codes).__name__}"
         raise InputError(
             f"The encoder gave {got} for {len(rows)} images. Wrap it so that it returns one array of "
-            "images x latents (for a VAE, the means)."
+            "images x latents (for a VAE, the means), or of images x latents x their width."
         )
     return np.array(codes)
 

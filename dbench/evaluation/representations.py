@@ -9,6 +9,7 @@ import torch
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
+from dbench.metrics.reduction import Reduction, reduced
 from dbench.metrics.representation import Representation
 from dbench.models.contract import Model
 from dbench.networks.features import sharing_features
@@ -61,7 +62,9 @@ def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: A
 
 @torch.no_grad()
 @sharing_features()
-def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Representation:
+def represent_model(
+    model: Model, dataset: Dataset, rows: np.ndarray, reduction: Reduction | None = None
+) -> Representation:
     """Encode `rows` on the model's device, and reconstruct them if the model can."""
     device = device_of(model.eval())
     parts: dict[str, list[torch.Tensor]] = {"codes": [], "raw_codes": [], "squared_errors": []}
@@ -86,4 +89,5 @@ def represent_model(model: Model, dataset: Dataset, rows: np.ndarray) -> Represe
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise NonFiniteOutput(f"diverged: the trained model's {name.replace('_', ' ')} are not finite")
-    return represent(dataset, rows, code_blocks=model.latent_blocks, **arrays)
+    stage = reduced(arrays.pop("codes"), model.latent_blocks, reduction, usual_size=model.context.latent_size)
+    return represent(dataset, rows, **stage, **arrays)

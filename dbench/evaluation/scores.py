@@ -43,7 +43,10 @@ def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSe
         if not metrics or (prefix and split not in dataset.splits):
             continue
         rows = scored_rows(dataset, record["evaluation"]["rows"], split)
-        report = score_representation(represent_model(model, dataset, rows), metrics, record["seed"])
+        representation = represent_model(model, dataset, rows, record["evaluation"].get("reduction"))
+        report = score_representation(representation, metrics, record["seed"])
+        if report.reduction and not prefix:
+            record["reduction"] = report.reduction
         record["scores"] |= {prefix + name: value for name, value in report.scores.items()}
         notices = [
             f"Out of support: {notice}" if prefix and notice not in record["notices"] else notice

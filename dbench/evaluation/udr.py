@@ -50,7 +50,7 @@ def informative_codes(model: Model, dataset: Dataset, rows: np.ndarray) -> Float
     batches, divergences = [], []
     for batch in in_batches(rows):
         images = read_images(dataset, batch, torch.device("cpu"))
-        batches.append(model.encode(images))
+        batches.append(model.encode(images).flatten(1))
         describe = getattr(model, "posterior", None)
         posterior = (
             describe(images) if callable(describe) and not isinstance(describe, torch.nn.Module) else None

@@ -59,7 +59,7 @@ class Scores(Observer):
         try:
             with keeping_random_state(self._images.device):
                 model = calibrated_copy(self._spec, self._dataset, trainer.model.state_dict(), self._images)
-                representation = represent_model(model, self._dataset, self._rows)
+                representation = represent_model(model, self._dataset, self._rows, self._spec.reduction)
                 report = score_representation(representation, self._spec.watched, self._spec.seed)
             trainer.history.scores.append(
                 {"step": trainer.step, SCORED_ROWS: len(self._rows), **report.scores}

@@ -81,6 +81,8 @@ def table_in(arrays: Mapping[str, FileArray], array: FileArray, role: Role) -> T
             f"{array.source} has shape {array.shape}, beyond the limit of {MAX_COLUMNS:,} columns. "
             "Save it with one row for each sample."
         )
+    if role is CODES and sum(length > 1 for length in array.shape[1:]) == 2:
+        return Table(array.source, [], array.shape[0], vectors=array.read())
     names = arrays.get(role.names_key)
     if names and names.dtype.hasobject:
         _log.warning(f"{names.source} is pickled, so these names are not used.")

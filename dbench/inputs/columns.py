@@ -45,6 +45,8 @@ def check_column_options(tables: Sequence[Table], options: TableOptions) -> None
 
 
 def as_codes(table: Table) -> NDArray[Any]:
+    if table.vectors is not None:
+        return table.vectors
     if not table.columns:
         raise InputError(f"{table.source} has no column of codes. Check the file and --ignore-columns.")
     for column in table.columns:

@@ -60,6 +60,7 @@ class Table:
     row_count: int
     lines: Sequence[int] | None = None  # None in an array
     beside: Sequence[Column] = ()  # row labels that the file holds as arrays of their own
+    vectors: NDArray[Any] | None = None  # N x K x D codes, in place of columns
 
     def place(self, row: int) -> str:
         return (

@@ -1,13 +1,17 @@
 """Scoring from Python: arrays, lists or tensors in, numbers out."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from dbench.errors import InputError
 from dbench.metrics.coercion import factor_table, index_doubts, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.metrics.notices import warn
+from dbench.metrics.reduction import Reduction, reduced
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import MetricSettings, Report, score_representation, select_metrics
 from dbench.metrics.validation import as_names, checked_names
@@ -43,12 +47,17 @@ def score_report(
     categorical_factors: Sequence[str] = (),
     factor_blocks: Sequence[Sequence[int]] | None = None,
     code_blocks: Sequence[Sequence[int]] | None = None,
+    reduction: Reduction | None = None,
+    reduced_size: int | None = None,
 ) -> Report:
     """Scores with their matrices and per-factor values, and what was skipped or failed.
 
     `factors` may be None, hold named categories, or map each factor's name to its column.
     `categorical_factors` names those whose numbers stand for categories too. `metrics` defaults to
     `DEFAULT_METRICS`; `settings` is as in {"mig": {"bins": 10}}. Each notice is also a `ScoreWarning`.
+
+    Of N x K x D codes, or of `code_blocks` with `reduction="blocks"`, the first principal component of each latent
+    is scored. "pca" and "ica" reduce all the codes together, to `reduced_size` or the number of factors.
     """
     chosen = _with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
     table, own_names, with_words = factor_table(factors)
@@ -61,9 +70,10 @@ def score_report(
         "cyclic_factors": cyclic_factors,
         "categorical_factors": {*as_names(categorical_factors), *(set(worded) - ordered)},
         "factor_blocks": factor_blocks,
-        "code_blocks": code_blocks,
     }
-    report = score_representation(Representation(to_numpy("codes", codes), table, **declared), chosen, seed)
+    count = 0 if table is None else math.prod(np.shape(table)[1:])
+    declared |= reduced(to_numpy("codes", codes), code_blocks, reduction, reduced_size, count)
+    report = score_representation(Representation(factors=table, **declared), chosen, seed)
     report.notices[:0] = index_doubts(factors, codes)
     report.notices += [
         f"The names of the factor {name!r} are taken in alphabetical order. Give numbers to choose another."

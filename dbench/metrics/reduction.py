@@ -1,21 +1,127 @@
 """The stage between codes and metrics: vector latents to scalars, and wide codes to a few. No label is read."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal, get_args
 
 import numpy as np
 from scipy import linalg
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
+from dbench.errors import InputError
+from dbench.metrics import validation
 from dbench.metrics.columns import Floats
 
 Method = Literal["pca", "ica"]
+Reduction = Literal["blocks", "pca", "ica"]
 
 ICA_ROUNDS = 200
 # A component with less than this share of the first one's sd is rounding, which whitening would blow up.
 _LEAST_SPREAD = 1e-5
+_LAST_RESORT_SIZE = 10
+_LEAST_KEPT = 0.75
+
+
+def reduced(
+    codes: Any,
+    blocks: Any = None,
+    method: Reduction | None = None,
+    size: int | None = None,
+    usual_size: int = 0,
+) -> dict[str, Any]:
+    """The `codes`, `code_blocks` and `reduction` of a Representation. It is fitted on all the rows.
+
+    "blocks" keeps the first principal component of each block, and is the default for N x K x D codes, which
+    are K blocks. "pca" and "ica" reduce all the columns together, to `size`, else `usual_size`, else 10.
+    """
+    check_reduction(method, size)
+    table, shape = _flattened(codes)
+    if len(shape) == 2:
+        if blocks is not None:
+            raise InputError("The latents of N x K x D codes are their blocks. Leave out code_blocks.")
+        blocks, method = np.arange(table.shape[1]).reshape(shape), method or "blocks"
+    if method is None or not table.size:
+        return {"codes": table, "code_blocks": blocks}
+    # Neither the order of the rows nor the number of threads may change the rounding.
+    order = np.argsort(table.view(f"V{table[0].nbytes}")[:, 0])
+    with threadpool_limits(limits=1):
+        if method == "blocks":
+            scalars, facts = _first_components(table[order], blocks)
+        else:
+            default = min(usual_size or _LAST_RESORT_SIZE, table.shape[1])
+            scalars, facts = _together(table[order], method, default if size is None else size)
+    about = {"method": method, "from": list(shape), "to": scalars.shape[1], **facts}
+    return {"codes": scalars[np.argsort(order)], "code_blocks": None, "reduction": about}
+
+
+def check_reduction(method: Any, size: Any) -> None:
+    if method not in (None, *get_args(Reduction)):
+        raise InputError(f"The reduction must be 'blocks', 'pca' or 'ica', not {method!r}.")
+    if size is not None and method not in get_args(Method):
+        raise InputError("A reduced size applies to the reductions pca and ica. Choose one, or leave it out.")
+
+
+def describe_reduction(about: Mapping[str, Any]) -> str:
+    method = about["method"]
+    how = "the first principal component of each latent" if method == "blocks" else method.upper()
+    return f"The {' x '.join(map(str, about['from']))} codes were reduced to {about['to']}, by {how}."
+
+
+def reduction_notices(about: Mapping[str, Any] | None) -> list[str]:
+    if (
+        about
+        and about["method"] == "blocks"
+        and (low := sum(one < _LEAST_KEPT for one in about["variance_kept"]))
+    ):
+        return [
+            f"In {low} of the {about['to']} latents, the first principal component holds under {_LEAST_KEPT:.0%} of "
+            "the variance. The scores do not see the rest, and a circular latent is folded."
+        ]
+    if about and not about.get("converged", True):
+        return [f"ICA did not settle in {ICA_ROUNDS} rounds, so some of its codes are arbitrary. Try fewer."]
+    return []
+
+
+def _flattened(codes: Any) -> tuple[Floats, tuple[int, ...]]:
+    """A table, and the shape of one sample's codes without its axes of length 1."""
+    try:
+        shape = np.shape(codes)
+    except ValueError:  # ragged, as `as_table` will say
+        shape = ()
+    if len(shape) < 3:
+        table = validation.as_table("codes", codes)
+        return table, table.shape[1:]
+    validation.check_size("codes", shape)
+    if len(own := tuple(length for length in shape[1:] if length != 1)) > 2 or 0 in shape:
+        raise InputError(
+            f"codes has shape {shape}. Give samples x codes, or samples x latents x their width."
+        )
+    return validation.as_table("codes", np.asanyarray(codes).reshape(shape[0], -1)), own or (1,)
+
+
+def _first_components(table: Floats, blocks: Any) -> tuple[Floats, dict[str, Any]]:
+    """A column that is in no block stands for itself, after the blocks."""
+    if (groups := validation.checked_blocks("code_blocks", blocks, table.shape[1])) is None:
+        raise InputError(
+            "The reduction 'blocks' needs vector latents. Give N x K x D codes, or their blocks."
+        )
+    loose = np.setdiff1d(np.arange(table.shape[1]), np.concatenate(groups))
+    parts = [table[:, list(columns)] for columns in (*groups, *loose[:, None])]
+    maps = [fit_map(part, "pca", 1) for part in parts]
+    scalars = np.hstack([fitted(part) for fitted, part in zip(maps, parts, strict=True)])
+    return scalars, {"variance_kept": [round(fitted.variance_kept, 4) for fitted in maps]}
+
+
+def _together(table: Floats, method: Method, size: Any) -> tuple[Floats, dict[str, Any]]:
+    largest = min(table.shape[1], validation.MAX_CODES)
+    if isinstance(size, bool) or not isinstance(size, Integral) or not 1 <= int(size) <= largest:
+        raise InputError(f"The reduced size must be a whole number from 1 to {largest:,}, not {size!r}.")
+    fitted = fit_map(table, method, int(size))
+    return fitted(table), {"variance_kept": round(fitted.variance_kept, 4), "converged": fitted.converged}
 
 
 @dataclass(frozen=True)
@@ -24,6 +130,7 @@ class LinearMap:
 
     mean: Floats
     matrix: Floats
+    variance_kept: float = 1.0
     converged: bool = True
 
     def __call__(self, values: Floats) -> Floats:
@@ -52,7 +159,9 @@ def fit_map(values: Floats, method: Method, size: int, seed: int = 0) -> LinearM
             axes = whitening @ ica.fit(centred @ whitening).components_.T / unit
         converged = ica.n_iter_ < ICA_ROUNDS
     matrix[:, : len(spreads)] = axes
-    return LinearMap(mean, matrix, converged)
+    return LinearMap(
+        mean, matrix, float(np.square(spreads).sum() / centred.var(axis=0).sum()), bool(converged)
+    )
 
 
 def _leading_axes(centred: Floats, size: int) -> tuple[Floats, Floats]:

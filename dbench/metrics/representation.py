@@ -20,6 +20,7 @@ from dbench.metrics.columns import (
     standardise,
     unit_scale,
 )
+from dbench.metrics.reduction import reduction_notices
 from dbench.metrics.validation import Blocks
 from dbench.settings import ADDED_LATER, Bound
 
@@ -61,6 +62,7 @@ class Representation:
     fit_rows: Any = None
     test_rows: Any = None
     categorical_factors: tuple[str, ...] = ()
+    reduction: dict[str, Any] | None = None  # how `codes` were made from wider ones
     constant_factors: tuple[str, ...] = field(default=(), init=False)  # those that were left out
     faint_codes: tuple[int, ...] = field(default=(), init=False)  # dead, though they did vary
 
@@ -108,7 +110,7 @@ class Representation:
     @cached_property
     def notices(self) -> tuple[str, ...]:
         """What makes scores of these codes and factors unfit."""
-        return tuple(notices.about_input(self))
+        return (*reduction_notices(self.reduction), *notices.about_input(self))
 
     @cached_property
     def standard_codes(self) -> Floats:

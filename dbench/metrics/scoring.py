@@ -38,6 +38,7 @@ class Report:
     seconds: dict[str, float] = field(default_factory=dict)
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # defaults included
     factor_names: tuple[str, ...] = ()  # the rows of each matrix in `details`
+    reduction: dict[str, Any] | None = None  # what was done to the codes before the metrics
 
 
 def select_metrics(names: str | Sequence[str]) -> list[str]:
@@ -82,7 +83,11 @@ def score_representation(representation: Representation, metrics: MetricSettings
     """Scores with each of `metrics` (name -> settings). One that fails or does not apply stops no other."""
     if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
         raise InputError(f"The seed must be a whole number, not {seed!r}.")
-    report = Report(notices=list(representation.notices), factor_names=representation.factor_names)
+    report = Report(
+        notices=list(representation.notices),
+        factor_names=representation.factor_names,
+        reduction=representation.reduction,
+    )
     for name, given in metrics.items():
         entry = METRICS.get(name)
         report.settings[entry.name] = resolve_settings(entry.name, entry.target, given)

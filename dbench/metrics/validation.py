@@ -70,7 +70,9 @@ def check_shapes(codes: Floats, factors: Floats) -> None:
     if rows < MIN_ROWS:
         raise InputError(f"{shapes}: too few rows. Give at least {MIN_ROWS} samples, and ideally thousands.")
     if not 1 <= n_codes <= MAX_CODES or n_factors > MAX_FACTORS:
-        raise InputError(f"{shapes}. Give 1 to {MAX_CODES:,} codes and at most {MAX_FACTORS} factors.")
+        raise InputError(
+            f"{shapes}. Give 1 to {MAX_CODES:,} codes, or reduce them by PCA or ICA, and at most {MAX_FACTORS} factors."
+        )
 
 
 def matching_table(what: str, values: Any, rows: int) -> Floats:

@@ -106,7 +106,10 @@ class Model(nn.Module):
         self._observation = context.observation  # so that it is saved and moved with the weights
 
     def encode(self, images: Tensor) -> Tensor:
-        """The representation, B x L. In evaluation mode it is deterministic and ignores the rest of the batch."""
+        """The representation: B x L, or B x K x D for K vector latents.
+
+        In evaluation mode it is deterministic and ignores the rest of the batch.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs an encode(images) method.")
 
     def loss(self, batch: Any, step: Tensor) -> Losses:

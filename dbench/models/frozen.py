@@ -23,7 +23,7 @@ class Frozen(Model):
     """`backbone` maps images to features, B x D or B x K x D. Its weights are neither changed nor saved.
 
     PCA or ICA, fitted on `fitted_images` training images, reduces the features to the protocol's number of
-    latents. With no reduction the features are the codes, and K vectors are K blocks.
+    latents. With no reduction the features are the codes.
     """
 
     supervision = PRETRAINED
@@ -44,10 +44,8 @@ class Frozen(Model):
         # Not the state_dict, which lacks buffers that are not persistent.
         tensors = dict([*backbone.named_parameters(), *backbone.named_buffers()])
         self.weights_digest = weights_digest or checksum({name: one.cpu() for name, one in tensors.items()})
-        shape = self._feature_shape()
-        self.reducer = Reducer(reduction, shape.numel(), context.latent_size) if reduction else None
-        if not reduction and len(shape) == 2:
-            self.latent_blocks = tuple(map(tuple, torch.arange(shape.numel()).view(shape).tolist()))
+        self._shape = self._feature_shape()
+        self.reducer = Reducer(reduction, self._shape.numel(), context.latent_size) if reduction else None
         method = plain(context.method)
         code = [method.get(key) for key in ("name", "version", "source_digest")]
         own = {name: one for name, one in method.get("settings", {}).items() if name not in _OF_THE_REDUCTION}
@@ -57,7 +55,7 @@ class Frozen(Model):
 
     def encode(self, images: Tensor) -> Tensor:
         features = self._cache.through(self._features, images)
-        return self.reducer(features) if self.reducer else features
+        return self.reducer(features) if self.reducer else features.unflatten(1, self._shape)
 
     @sharing_features()
     def calibrate(self, training_images: TrainingImages) -> None:
@@ -84,12 +82,12 @@ class Frozen(Model):
     def _feature_shape(self) -> torch.Size:
         image = torch.rand(1, *self.context.image_shape, generator=torch.Generator().manual_seed(0))
         first, second = self.backbone(image), self.backbone(image)
-        if not isinstance(first, Tensor) or first.ndim < 2 or len(first) != 1:
+        if not isinstance(first, Tensor) or first.ndim not in (2, 3) or len(first) != 1:
             given = (
                 f"shape {tuple(first.shape)}" if isinstance(first, Tensor) else f"a {type(first).__name__}"
             )
             raise InputError(
-                f"Its backbone gave {given} for one image. Return one tensor of images x features."
+                f"Its backbone gave {given} for one image. Return one tensor, B x D or B x K x D."
             )
         if not (first - second).abs().max() <= 1e-4 * first.abs().max():
             raise InputError(

@@ -189,6 +189,7 @@ class Row:
         return {
             **self.model["settings"],
             **prefixed("training", record["training"]),
+            **({"evaluation.reduction": self.spec.reduction} if self.spec.reduction else {}),
             **code_facts(self.model),
             **code_facts(record["networks"], "networks."),
         }

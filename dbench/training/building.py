@@ -83,6 +83,8 @@ def _initialised(spec: RunSpec, dataset: Dataset) -> Model:
         raise InputError(
             f'Weights from elsewhere are ranked apart. Set supervision = "{PRETRAINED}" on the class.'
         )
+    if spec.reduction == "blocks" and not model.latent_blocks:
+        raise InputError("It declares no latent_blocks to reduce. Leave out evaluation.reduction.")
     return model
 
 

@@ -64,7 +64,9 @@ class Rule:
         if not path.exists():
             rows = scored_rows(dataset, job.spec.evaluation["rows"], "validation")
             model = load_weights(job.spec, job.folder, dataset)[0]
-            report = score_representation(represent_model(model, dataset, rows), metric, job.spec.seed)
+            report = score_representation(
+                represent_model(model, dataset, rows, job.spec.reduction), metric, job.spec.seed
+            )
             for cause in report.failed.values():
                 raise InputError(
                     f"{self.metric} failed on {job.folder.path} ({cause}). Mend it, or tune by another rule."

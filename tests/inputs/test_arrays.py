@@ -86,7 +86,7 @@ def test_huge_shapes_are_refused_from_the_header(tmp_path):
     [
         (np.where(VALUES == 2, np.nan, VALUES), "row index 1: column 2 has NaN"),
         (VALUES * 1j, "complex"),
-        (np.zeros((4, 2, 2)), "shape"),
+        (np.zeros((4, 2, 2, 2)), "shape"),
         (np.zeros((0, 3)), "shape"),
         (np.float64(1), "shape"),
     ],

@@ -90,6 +90,23 @@ def test_features_are_those_of_transformers_own_pipeline(kind, shape, tmp_path):
     torch.testing.assert_close(ours, features(model, prepared), atol=5e-3, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "older"),
+    [
+        ("resnet", {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 32, "crop_pct": 0.875}),
+        ("classifier without a pooler", {"size": 16}),
+    ],
+)
+@torch.no_grad()
+def test_older_descriptions_of_a_processor_and_weights_in_shards(kind, older, tmp_path):
+    make, make_processor, _ = KINDS[kind]
+    model, _ = save(tmp_path / "new", make, make_processor())
+    model.save_pretrained(tmp_path / "old", max_shard_size="1KB")
+    (tmp_path / "old" / "preprocessor_config.json").write_text(json.dumps(older))
+    new, old = (VisionModel(tmp_path / name, (3, 16, 16))(random_images()) for name in ("new", "old"))
+    torch.testing.assert_close(old, new)
+
+
 def test_a_run_names_its_weights_and_holds_neither_them_nor_their_path(folder, tmp_path, monkeypatch):
     assert run_on(folder) == 0
     assert main([*RUN, "--model", "pca"]) == 0
@@ -236,12 +253,9 @@ def test_other_settings_have_their_own_features(seen):
     assert cached_images() == 2 * 144
 
 
-def test_without_a_reduction_vectors_are_blocks(seen):
+def test_without_a_reduction_the_features_are_the_codes(seen):
     model = trained("mine", "mine.reduction=None").model
-    assert model.latent_blocks == ((0, 1, 2), (3, 4, 5))
-    assert torch.allclose(
-        model.encode(random_images()), model.backbone(random_images()).flatten(1), atol=1e-6
-    )
+    torch.testing.assert_close(model.encode(random_images()), model.backbone(random_images()))
 
 
 def test_check_notices_a_backbone_that_was_never_loaded(seen, capsys):

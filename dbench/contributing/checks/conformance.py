@@ -245,9 +245,9 @@ def _check_outputs(model: Model, dataset: Dataset, rows: np.ndarray) -> None:
     # Some methods, such as those that quantise, need more codes than the protocol's latent size.
     if (
         not isinstance(codes, Tensor)
-        or codes.ndim != 2
+        or codes.ndim not in (2, 3)
         or len(codes) != len(rows)
-        or codes.shape[1] < expected[1]
+        or codes[0].numel() < expected[1]
     ):
         given = f"shape {tuple(codes.shape)}" if isinstance(codes, Tensor) else f"a {type(codes).__name__}"
         raise Fault(f"encode() gave {given}. Return one tensor of images x latents, here {expected}.")

@@ -35,6 +35,7 @@ from dbench.reporting.text import printable
 from dbench.results.record import write_record
 from dbench.results.row import BLANK_CARD, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
 from dbench.results.store import RECORD_NAME, RunFolder, find_runs
+from dbench.training.batches import read_images
 
 log = logging.getLogger(__name__)
 
@@ -191,7 +192,9 @@ def _rescored(accepted: _Accepted, source: str | None, options: Mapping[str, Any
             )
         if record["status"] == "ok":
             computed = {
-                key: one.fresh[key] for key in ("metrics", "notices", "parameters") if key in one.fresh
+                key: one.fresh[key]
+                for key in ("metrics", "notices", "parameters", "reduction")
+                if key in one.fresh
             }
             added = {
                 name: value for name, value in one.fresh["scores"].items() if name not in record["scores"]
@@ -219,7 +222,8 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
     # The first seed, not the best looking one.
     for record in row.ok[:1]:
         model, _ = load_weights(RunSpec.from_record(record), row.folder_of(record), dataset)
-        if model.can_decode:
+        images = read_images(dataset, dataset.training_rows[:2], torch.device("cpu"))
+        if model.can_decode and model.encode(images).ndim == 2:  # a vector latent has no one line to follow
             save_traversal(model, dataset, folder / (picture := TRAVERSAL_NAME))
     write_text(folder / SETTINGS_NAME, "\n".join(settings_as_gin(accepted.settings)) + "\n")
     write_text(folder / "README.md", card_as_markdown(row, accepted.card, picture))

@@ -78,7 +78,10 @@ class Encoded:
 
     @sharing_features()
     def encode(self, pixels: np.ndarray) -> Floats:
-        return self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
+        codes = self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
+        if codes.ndim > 2:
+            raise NotApplicable("the model's latents are vectors")
+        return codes
 
     def decode(self, codes: Floats) -> Floats:
         self.require_decoder()
