@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import dbench
 from dbench.config.overrides import Overrides
 from dbench.config.resolve import resolve, with_data
 from dbench.datasets.outline import outline_of
@@ -42,9 +43,9 @@ def exported(run):
         images = random_images(size, run.model.context.image_shape, seed=size)
         for batch in (images, images.contiguous(memory_format=torch.channels_last)):
             torch.testing.assert_close(encoder(batch), run.model.encode(images), atol=1e-4, rtol=1e-4)
-    assert {node.target.namespace for node in program.graph.nodes if hasattr(node.target, "namespace")} == {
-        "aten"
-    }
+    operators = {getattr(node.target, "namespace", "aten") for node in program.graph.nodes}
+    assert operators <= {"aten", "higher_order"}  # torch's own, and so there without dbench
+    assert str(Path(dbench.__file__).parent).encode() not in Path("encoder.pt2").read_bytes()
     return program
 
 
