@@ -116,4 +116,11 @@ def _number_categories(table: Table, column: Column) -> tuple[list[str], NDArray
             )
             break
     numbers = {name: number for number, name in enumerate(names)}
-    return names, np.array([numbers[spelling[cell]] for cell in cells], dtype=np.int64)
+    classes = np.array([numbers[spelling[cell]] for cell in cells], dtype=np.int64)
+    sizes = np.bincount(classes)
+    if sizes.min() == 1 and np.median(sizes) >= 10:
+        _log.warning(
+            f"{table.place(int(sizes[classes].argmin()))}: {names[sizes.argmin()][:60]!r} in {column.title} "
+            "occurs only once, and counts as a class of its own. If it is misspelt, correct it."
+        )
+    return names, classes

@@ -150,6 +150,11 @@ def test_categories_are_numbered_in_sorted_order_however_accents_are_stored(read
     assert read("cube,red\nball,red\ncube,blue\n").values.tolist() == [[1, 1], [0, 1], [1, 0]]
 
 
+def test_a_class_that_may_be_a_slip_is_announced(read, caplog):
+    read("shape,x\n" + "cube,1\nball,2\n" * 12 + "cbue,1\n")
+    assert "line 26: 'cbue' in column 'shape' occurs only once" in caplog.text
+
+
 def test_what_is_left_out_is_announced(read, caplog):
     read("A title\nid,a\n4,0.5\n9,0.5\n")
     assert "skipped line 1 ('A title')" in caplog.text
