@@ -38,6 +38,12 @@ def test_metrics_results_and_reporting_never_import_torch():
     assert "torch" not in modules_loaded_by(imports)
 
 
+def test_inputs_know_nothing_of_datasets():
+    for file in sources("inputs"):
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            assert not any(name.startswith("dbench.datasets") for name in imported_by(node)), file
+
+
 def test_listing_names_loads_nothing_heavy():
     kinds = ("models", "datasets", "metrics", "networks", "protocols", "studies")
     code = f"from dbench.cli.main import main\nassert not any(main(['list', kind]) for kind in {kinds})\nmain([])"

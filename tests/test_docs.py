@@ -62,7 +62,7 @@ def test_every_built_in_is_documented(registry, page):
     assert [name for name in names if f"`{name}`" not in text_of(f"docs/{page}.md")] == []
 
 
-@pytest.mark.parametrize("words", documented("run", "sweep"), ids=" ".join)
+@pytest.mark.parametrize("words", documented("run", "sweep", "tune"), ids=" ".join)
 def test_training_commands_are_accepted(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main([*(word for word in words if word != "--estimate"), "--dry-run"]) == 0
