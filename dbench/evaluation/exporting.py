@@ -55,7 +55,9 @@ def export_encoder(run: OpenRun, path: Path) -> tuple[int, ...]:
                 encoder, (traced,), dynamic_shapes=({0: torch.export.Dim("batch")},)
             )
             expected = [encoder(batch) for batch in checked]
-        graphs = (part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule))
+        graphs = (
+            part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)
+        )
         for node in (node for graph in graphs for node in graph.nodes):
             node.meta.pop("stack_trace", None)  # which holds the user's paths
         torch.export.save(program, content, extra_files={ABOUT_NAME: json.dumps(about)})
