@@ -7,8 +7,12 @@ Exit status 1 means that a file had to be left out, or that --check found stale 
 import argparse
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dbench.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from dbench.reporting.tables import ScoreTable
 
 log = logging.getLogger(__name__)
 
@@ -33,26 +37,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail if the tables on disk are stale"
     )
+    excerpt = parser.add_argument_group("print one LaTeX table of your choice, and write nothing")
+    excerpt.add_argument("--table", metavar="NAME", help="as in xyc-quick; needed if there are several")
+    for flag, metavar in (("--row", "LABEL[:NAME]"), ("--column", "SCORE[:NAME]")):
+        excerpt.add_argument(flag, action="append", default=[], metavar=metavar, help="repeat it, in order")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.reporting import outputs, terminal
     from dbench.reporting.collection import collect
-    from dbench.reporting.formats import lay_out
+    from dbench.reporting.pages import lay_out
 
     formats = _formats(arguments.format, outputs.FORMATS)
     if arguments.check and not outputs.TEXT_FORMATS.keys() & formats:
         raise InputError("--check compares text files, and --format names none. Leave --format out.")
+    is_excerpt = arguments.table or arguments.row or arguments.column
+    if is_excerpt and (arguments.check or arguments.out or arguments.by or arguments.selection != "all"):
+        raise InputError(
+            "--table, --row and --column print the means of all seeds. Leave out --check, --out, --by and --selection."
+        )
     roots, usual_out = _folders([path.expanduser() for path in arguments.results])
     out = arguments.out.expanduser() if arguments.out else usual_out
     collection = collect(roots)
-    board = lay_out(collection)
+    board = lay_out(collection, out)
     stale = []
     if arguments.check:
         stale = outputs.stale_files(board, out, formats)
         for name in stale:
             print(f"stale: {out / name}")
         print("Run the same command without --check to rebuild." if stale else f"{out} is up to date.")
+    elif is_excerpt:
+        print(_excerpt(collection.tables, arguments))
     else:
         if formats:
             outputs.write_leaderboard(board, out, formats)
@@ -64,6 +79,16 @@ def execute(arguments: argparse.Namespace) -> int:
     for problem in collection.problems:
         log.warning("%s", problem.describe(full_paths=True))
     return 1 if stale or any(problem.fault for problem in collection.problems) else 0
+
+
+def _excerpt(tables: "list[ScoreTable]", arguments: argparse.Namespace) -> str:
+    from dbench.reporting.formats import latex_table
+    from dbench.reporting.views import excerpt
+
+    chosen = [table for table in tables if arguments.table in (None, table.name)]
+    if len(chosen) != 1:
+        raise InputError(f"Give --table with one of {', '.join(table.name for table in tables)}.")
+    return latex_table(excerpt(chosen[0], arguments.row, arguments.column), chosen[0].name)
 
 
 def _formats(names: str | None, known: tuple[str, ...]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 
 from dbench.errors import InputError
-from dbench.reporting.tables import ScoreTable, build_tables, compatible, labelled, scoring_of
+from dbench.reporting.tables import ScoreTable, build_tables, compatible, scoring_of
 from dbench.reporting.text import printable, shortened
 from dbench.results.record import Record, UnreadableRecord, read_record
 from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
@@ -19,6 +19,7 @@ _MAX_PICTURE_BYTES = 4 * 2**20
 _MAX_PICTURE_SIDE = 4096
 RESULTS = Path("results")
 RECORDS = "records"  # within a leaderboards folder
+EXAMPLES_NAME = "examples.png"  # in a dataset's folder
 
 
 @dataclass(frozen=True, order=True)
@@ -77,7 +78,8 @@ def collect(roots: Iterable[str | Path], unfinished: Sequence[tuple[RunFolder, R
             run_folders = [RunFolder(place.path.parent) for place, _ in copies[record["id"]]]
             row.run_folders[record["id"]] = max(run_folders, key=lambda folder: folder.weights.exists())
     for table in tables:
-        table.rows = labelled(table.rows)  # again, as a row's search decides what its label spells out
+        table.arrange()  # again, as a row's search decides what its label spells out
+        table.examples = _examples(table)
     for table in (table for table in tables if table.differences):
         folders = {
             place.sibling_of_seed("") for row in table.rows for place, _ in copies[row.records[0]["id"]]
@@ -142,6 +144,12 @@ def _read_extras(row: Row, seeds: Sequence[Place], problems: list[Problem]) -> N
                 row.traversal = picture.path
             else:
                 problems.append(Problem([picture], "not shown, as it is not a small PNG file"))
+
+
+def _examples(table: ScoreTable) -> Path | None:
+    folders = (above for row in table.rows for folder in row.folders for above in folder.parents[1:2])
+    pictures = (folder / EXAMPLES_NAME for folder in folders if folder.name == table.dataset)
+    return next(filter(_is_small_png, pictures), None)
 
 
 def _is_small_png(path: Path) -> bool:

@@ -77,13 +77,13 @@ class Comparison:
                 Cell(format_summary(replace(row.summaries[column.score], se=None), len(row.ok)))
                 for row in (self.a, self.b)
             ]
-            ends = [format_number(end, "+") for end in found.interval or ()]
+            ends = [format_number(end, sign="+") for end in found.interval or ()]
             chance = found.probability_a_beats_b
             lines.append(
                 [
                     Cell(column.heading),
                     *sides,
-                    Cell(format_number(found.difference, "+")),
+                    Cell(format_number(found.difference, sign="+")),
                     Cell(" to ".join(ends)) if ends else Cell(),
                     Cell() if chance is None else Cell(f"{chance:.2f}"),
                 ]

@@ -1,4 +1,4 @@
-"""A leaderboard's pages, and their text in each format.
+"""A leaderboard's text in each format.
 
 Every value that a template prints is escaped for its format, unless marked safe.
 """
@@ -8,37 +8,20 @@ import html
 import io
 import json
 import re
-import shlex
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from dbench.reporting import views
-from dbench.reporting.collection import Collection
-from dbench.reporting.overview import overview_views
-from dbench.reporting.tables import ScoreTable, reference_scores
-from dbench.reporting.text import (
-    counted,
-    format_parameters,
-    format_search,
-    format_seeds,
-    format_settings,
-    printable,
-)
+from dbench.reporting.pages import FOLDER, Leaderboard, reproduce_command
+from dbench.reporting.tables import Mark, ScoreTable, reference_scores
+from dbench.reporting.text import format_settings, printable
 from dbench.reporting.views import TableView
-from dbench.results.row import Row, code_facts, prefixed
+from dbench.results.row import Row, prefixed
 
-FOLDER = "tables"
-BOLD_NOTE = (
-    "Bold: the best mean, and any that Welch's t-test cannot tell from it at the 5% level. "
-    "Rows with one seed take no part."
-)
-_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-_GIN_KEY = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 _ACTIVE_IN_MARKDOWN = re.compile(
     r"""[\\`*\[\]|~$#@{}]
     | (?<![A-Za-z0-9])_ | _(?![A-Za-z0-9])  # within a word, an underscore is plain
@@ -64,118 +47,13 @@ _LATEX_SPELLINGS = {
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
+    "†": r"$\dagger$",
+    **{letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθκμνξπρστφχψω"},
+    "λ": r"$\lambda$",
 }
 _TABLE_FIELDS = ("table", "dataset", "protocol", "custom", "supervision")
 _ROW_FIELDS = ("model", "label", "configuration_id", "failed", "training_seconds")
 _SCORE_FIELDS = ("higher_is_better", "n", "mean", "se", "bold", "best_of_n", "chosen_by_udr")
-
-
-@dataclass(frozen=True)
-class RowDetails:
-    label: str
-    facts: Sequence[tuple[str, str]]
-    command: str | None
-    traversal: str | None  # a file name, beside the page
-
-
-@dataclass(frozen=True)
-class Page:
-    table: ScoreTable
-    cautions: list[str]
-    summary: str
-    views: Sequence[TableView]
-    rows: Sequence[RowDetails]
-
-    @property
-    def figure(self) -> str | None:
-        return f"{self.table.name}.png" if self.table.columns else None
-
-    @property
-    def size(self) -> str:
-        rows = self.table.rows
-        failed = sum(len(row.failed) for row in rows)
-        runs = counted(sum(len(row.records) for row in rows), "run")
-        return f"{counted(len(rows), 'row')}, {runs}" + (f", {failed} failed" if failed else "")
-
-
-@dataclass(frozen=True)
-class Leaderboard:
-    pages: Sequence[Page]
-    overview: Sequence[TableView]
-    problems: Sequence[str]
-
-
-def lay_out(collection: Collection) -> Leaderboard:
-    problems = [problem.describe() for problem in collection.problems]
-    return Leaderboard(
-        [_page(table) for table in collection.tables], overview_views(collection.tables), problems
-    )
-
-
-def _page(table: ScoreTable) -> Page:
-    record = table.sample
-    summary = (
-        f"Supervision: {table.supervision}. Steps: {record['training']['steps']:,}. "
-        f"Batch size: {record['training'].get('batch_size')}. Networks: {record['networks']['name']}. "
-        f"Latents: {record['networks']['latent_size']}. Scored on at most {record['evaluation']['rows']:,} images."
-    )
-    if components := record["training"].get("components"):
-        summary += f" Trained on at most {components} principal components."
-    ways = (views.all_seeds, views.further_scores, views.chosen_by_udr, views.best_of_n)
-    shown = [view for way in ways if (view := way(table))] + views.published_views(table)
-    return Page(table, views.cautions(table), summary, shown, [_details(table, row) for row in table.rows])
-
-
-def _details(table: ScoreTable, row: Row) -> RowDetails:
-    record = row.records[0]
-    facts = {
-        "Description": row.card.get("description"),
-        "Authors": row.card.get("authors"),
-        "Source": row.card.get("source"),
-        "Search": row.search and f"{format_search(row.search)}, over {format_settings(row.search['space'])}",
-        "Seeds": format_seeds(row.seeds),
-        "Model": format_settings(code_facts(row.model) | prefixed(row.model["name"], row.model["settings"])),
-        "Parameters": format_parameters(row),
-        "Training": format_settings(record["training"]),
-        "Hardware": "; ".join(row.hardware),
-        "Configuration": row.configuration_id,
-    }
-    traversal = f"{table.name}-{row.configuration_id}.png" if row.traversal else None
-    return RowDetails(
-        row.label, [(name, text) for name, text in facts.items() if text], reproduce_command(row), traversal
-    )
-
-
-def reproduce_command(row: Row) -> str | None:
-    """None if a stored name could be read as a flag or as gin code, which no quoting would prevent."""
-    record = row.records[0]
-    bindings = {**record["dataset"]["overrides"], **record["protocol"]["overrides"], **row.overrides}
-    metrics = {name: metric for one in row.ok for name, metric in one["metrics"].items()}
-    names = {kind: record[kind]["name"] for kind in ("model", "dataset", "protocol")}
-    code = {record["networks"]["name"]: record["networks"], names["model"]: row.model, **metrics}
-    if not all(map(_NAME.fullmatch, [*names.values(), *code])) or not all(map(_GIN_KEY.fullmatch, bindings)):
-        return None
-    words = ["dbench", "run"]
-    for kind, name in names.items():
-        words += [f"--{kind}", name]
-    words += ["--seeds", _seeds_flag(row.seeds)]
-    if row.ok:
-        words += ["--metrics", ",".join(metrics) or "none"]
-    for key, value in sorted(bindings.items()):
-        words += ["--bind", f"{key}={value!a}"]
-    # One file may hold several of them. Records do not name files, so each is called after its content.
-    plugins = {one["source_digest"]: name for name, one in code.items() if one["source_digest"]}
-    if row.model["source_digest"]:
-        plugins[row.model["source_digest"]] = names["model"]
-    for name in plugins.values():
-        words += ["--plugin", f"{name}.py"]
-    return shlex.join(words)
-
-
-def _seeds_flag(seeds: list[int]) -> str:
-    if seeds[-1] - seeds[0] != len(seeds) - 1:
-        return ",".join(map(str, seeds))
-    return str(len(seeds)) if seeds[0] == 0 else f"{seeds[0]}-{seeds[-1]}"
 
 
 def markdown_files(board: Leaderboard) -> dict[str, str]:
@@ -193,8 +71,23 @@ def site_files(board: Leaderboard) -> dict[str, str]:
     return _page_files(_environment(html.escape), board, "index.html", ".html") | assets
 
 
+def _breakable(text: str) -> Markup:
+    """HTML in which a long name may wrap between its words."""
+    marked = re.sub(r"\S{19,}", lambda name: re.sub(r"(?<=[_=/])", "\n", name[0]), printable(text))
+    return Markup("<wbr>").join(marked.split("\n"))
+
+
 def latex_files(board: Leaderboard) -> dict[str, str]:
-    templates = _environment(
+    return _page_files(_latex_environment(), board, "leaderboard.tex", ".tex")
+
+
+def latex_table(view: TableView, label: str) -> str:
+    template = _latex_environment().get_template("view.tex.jinja")
+    return template.render(view=view, label=label, caption="", cautions=[]).strip()
+
+
+def _latex_environment() -> jinja2.Environment:
+    return _environment(
         escape_latex,
         block_start_string="<%",
         block_end_string="%>",
@@ -203,7 +96,6 @@ def latex_files(board: Leaderboard) -> dict[str, str]:
         comment_start_string="<#",
         comment_end_string="#>",
     )
-    return _page_files(templates, board, "leaderboard.tex", ".tex")
 
 
 def escape_latex(text: str) -> str:
@@ -224,7 +116,9 @@ def _environment(escape: Callable[[str], str], **options: Any) -> jinja2.Environ
         keep_trailing_newline=True,
         **options,
     )
-    templates.globals |= {"BOLD_NOTE": BOLD_NOTE, "FOLDER": FOLDER}
+    templates.globals["FOLDER"] = FOLDER
+    templates.filters["as_html"] = lambda text: Markup.escape(printable(text))  # for tags within Markdown
+    templates.filters["breakable"] = _breakable
     templates.filters["settings"] = format_settings
     return templates
 
@@ -249,22 +143,71 @@ def json_files(board: Leaderboard) -> dict[str, str]:
 
 
 def csv_files(board: Leaderboard) -> dict[str, str]:
+    return {"leaderboard.csv": _means_csv(board), "runs.csv": _runs_csv(board)}
+
+
+def _means_csv(board: Leaderboard) -> str:
     """One line for each score of each row. A row with no score has one line, so that its failures show."""
-    stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n")
     is_counted = any(row.parameters is not None for page in board.pages for row in page.table.rows)
     sizes = ("parameters", "own_networks") if is_counted else ()
-    writer.writerow([*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS, *sizes])
-    for table in (_table(page.table) for page in board.pages):
-        for row in table["rows"]:
-            for name, score in (row["scores"] or {"": {"n": 0}}).items():
-                lead = [*map(table.get, _TABLE_FIELDS), *map(row.get, _ROW_FIELDS), name]
-                writer.writerow(map(_inert, [*lead, *map(score.get, _SCORE_FIELDS), *map(row.get, sizes)]))
-    return {"leaderboard.csv": stream.getvalue()}
+    lines = [
+        [
+            *map(table.get, _TABLE_FIELDS),
+            *map(row.get, _ROW_FIELDS),
+            name,
+            *map(score.get, _SCORE_FIELDS),
+            *map(row.get, sizes),
+            score.get("tied"),
+        ]
+        for table in (_table(page.table) for page in board.pages)
+        for row in table["rows"]
+        for name, score in (row["scores"] or {"": {"n": 0}}).items()
+    ]
+    return _csv([*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS, *sizes, "tied"], lines)
+
+
+def _runs_csv(board: Leaderboard) -> str:
+    """One line for each seed: which run it is, its scores, then its settings by their gin names."""
+    runs = []
+    for table in (page.table for page in board.pages):
+        shared = table.facts
+        for row in table.rows:
+            for record in row.records:
+                about = {
+                    **_table_fields(table),
+                    "model": row.model["name"],
+                    "label": row.label,
+                    "configuration_id": row.configuration_id,
+                    **{key: record[key] for key in ("seed", "id", "status")},
+                    "model_version": row.model["version"],
+                    "training_seconds": record["timings"].get("training_seconds"),
+                    "hardware": record["environment"].get("hardware"),
+                    "udr": row.udr.get(record["id"]),
+                }
+                own = prefixed(row.model["name"], row.model["settings"])
+                runs.append(
+                    (about, record["scores"], shared | prefixed("training", record["training"]) | own)
+                )
+    # A column is its part and its name, so that a plugin's score called `seed` replaces nothing.
+    columns = [
+        (part, name)
+        for part, order in enumerate((list, list, sorted))
+        for name in order(dict.fromkeys(name for run in runs for name in run[part]))
+    ]
+    lines = ([run[part].get(name) for part, name in columns] for run in runs)
+    return _csv([name for _, name in columns], lines)
+
+
+def _csv(headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows(map(_inert, line) for line in [headings, *lines])
+    return stream.getvalue()
 
 
 def _inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, and some split cells at semicolons."""
+    if isinstance(value, list | tuple | dict):
+        value = json.dumps(value)
     if not isinstance(value, str):
         return value
     return ";".join(
@@ -273,21 +216,27 @@ def _inert(value: Any) -> Any:
     )
 
 
+def _table_fields(table: ScoreTable) -> dict[str, Any]:
+    values = (table.name, table.dataset, table.protocol, table.custom, table.supervision)
+    return dict(zip(_TABLE_FIELDS, values, strict=True))
+
+
 def _table(table: ScoreTable) -> dict[str, Any]:
+    marks = {column.score: table.marks(column) for column in table.columns}
     return {
-        "table": table.name,
+        **_table_fields(table),
         "title": table.title,
-        "dataset": table.dataset,
-        "protocol": table.protocol,
-        "custom": table.custom,
-        "supervision": table.supervision,
+        "main_score": table.main_column and table.main_column.score,
         "settings": table.facts,
         "references": reference_scores(table),
-        "rows": [_row(table, index, row) for index, row in enumerate(table.rows)],
+        "rows": [
+            _row(table, row, {score: one[index] for score, one in marks.items()})
+            for index, row in enumerate(table.rows)
+        ],
     }
 
 
-def _row(table: ScoreTable, index: int, row: Row) -> dict[str, Any]:
+def _row(table: ScoreTable, row: Row, marks: dict[str, Mark | None]) -> dict[str, Any]:
     picks = {
         "best_of_n": row.choose_seed(row.totals(table.criteria)),
         "chosen_by_udr": row.choose_seed(row.udr),
@@ -298,7 +247,8 @@ def _row(table: ScoreTable, index: int, row: Row) -> dict[str, Any]:
             "n": summary.n,
             "mean": summary.mean,
             "se": summary.se,
-            "bold": index in table.leaders[column.score],
+            "bold": marks[column.score] == "best",
+            "tied": marks[column.score] == "tied",
             **{
                 rule: record["scores"].get(column.score) if record else None for rule, record in picks.items()
             },

@@ -6,20 +6,14 @@ The folder lists the files that were generated in it. No other file is ever repl
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from dbench.errors import InputError
 from dbench.files import partial_files, replacing
 from dbench.reporting.collection import RECORDS
-from dbench.reporting.formats import (
-    FOLDER,
-    Leaderboard,
-    csv_files,
-    json_files,
-    latex_files,
-    markdown_files,
-    site_files,
-)
+from dbench.reporting.formats import csv_files, json_files, latex_files, markdown_files, site_files
+from dbench.reporting.pages import FOLDER, Leaderboard
 from dbench.results.store import require_writable
 
 LISTING = "generated.txt"
@@ -38,7 +32,7 @@ _OWN_NAMES = {
     "markdown": rf"README\.md|{_TABLE}\.md",
     "html": rf"index\.html|site\.css|site\.js|{_TABLE}\.html",
     "latex": rf"leaderboard\.tex|{_TABLE}\.tex",
-    "csv": r"leaderboard\.csv",
+    "csv": r"leaderboard\.csv|runs\.csv",
     "json": r"leaderboard\.json",
     FIGURES: rf"{_TABLE}\.png",
 }
@@ -94,14 +88,15 @@ def _texts(board: Leaderboard, formats: Collection[str]) -> dict[str, bytes]:
 
 
 def _figures(board: Leaderboard) -> Iterator[tuple[str, bytes]]:
-    from dbench.reporting.boxplots import boxplot_png  # Matplotlib is slow to import
+    from dbench.reporting import pictures  # Matplotlib is slow to import
 
     for page in board.pages:
         if page.figure:
-            yield f"{FOLDER}/{page.figure}", boxplot_png(page.table)
-        for row, details in zip(page.table.rows, page.rows, strict=True):
-            if row.traversal:
-                yield f"{FOLDER}/{details.traversal}", row.traversal.read_bytes()
+            yield f"{FOLDER}/{page.figure}", pictures.png(partial(pictures.boxplot_figure, page.table))
+    if board.cost_figure:
+        yield board.cost_figure, pictures.png(partial(pictures.cost_figure, board.timed_tables))
+    for name, path in board.copies.items():
+        yield name, path.read_bytes()
 
 
 def _of_formats(names: Iterable[str], formats: Iterable[str]) -> set[str]:

@@ -1,9 +1,10 @@
 """Views that span datasets."""
 
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from scipy.stats import rankdata
 
@@ -37,7 +38,7 @@ def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
             for table in family.values()
             if table.differences
         ]
-        views += [_mean_ranks(title, group, warning) for group in _linked(family.values()) if len(group) > 1]
+        views += [_mean_ranks(title, *block, warning) for block in _full_blocks(family.values())]
         for a, b, added in DATASET_PAIRS:
             if {a, b} <= family.keys() and (view := _change(title, family[a], family[b], added, warning)):
                 views.append(view)
@@ -61,58 +62,59 @@ def _entrants(table: ScoreTable) -> dict[Entrant, Row]:
     }
 
 
-def _linked(tables: Iterable[ScoreTable]) -> list[list[ScoreTable]]:
-    """Groups of tables joined by shared models. No overall rank spans datasets with none in common."""
-    groups: list[list[ScoreTable]] = []
-    for table in tables:
-        own = _entrants(table).keys()
-        joined = [group for group in groups if any(own & _entrants(one).keys() for one in group)]
-        groups = [group for group in groups if group not in joined]
-        groups.append(
-            sorted([table, *(one for group in joined for one in group)], key=lambda one: one.dataset)
-        )
-    return sorted(groups, key=lambda group: group[0].dataset)
+def _full_blocks(tables: Iterable[ScoreTable]) -> Iterator[tuple[list[ScoreTable], list[Entrant]]]:
+    """Datasets, and the models that are on all of them. The largest block goes first, and takes its datasets."""
+    left = {table.dataset: table for table in tables if table.main_column}
+    while True:
+        entered: dict[Entrant, set[str]] = defaultdict(set)
+        for dataset, table in left.items():
+            for entrant in _merits(table):
+                entered[entrant].add(dataset)
+        shared = {frozenset(a & b) for a, b in itertools.combinations(entered.values(), 2)}
+        blocks = [
+            (sorted(datasets), sorted(one for one, own in entered.items() if datasets <= own))
+            for datasets in shared
+            if len(datasets) > 1
+        ]
+        if not blocks:
+            return
+        datasets, entrants = max(sorted(blocks), key=lambda block: len(block[0]) * len(block[1]))
+        yield [left.pop(dataset) for dataset in datasets], entrants
 
 
-def _mean_ranks(title: str, tables: Sequence[ScoreTable], warning: Sequence[str]) -> TableView:
-    by_table = [_ranks_within(table) for table in tables]
-    rows = dict(sorted({key: row for table in tables for key, row in _entrants(table).items()}.items()))
+def _merits(table: ScoreTable) -> dict[Entrant, float]:
+    """The mean of the main score, signed so that higher is better."""
+    main = table.headline_columns[0]
+    return {
+        entrant: summary.mean * (1 if main.higher_is_better else -1)
+        for entrant, row in _entrants(table).items()
+        if (summary := row.summaries.get(main.score))
+    }
+
+
+def _mean_ranks(
+    title: str, tables: Sequence[ScoreTable], entrants: Sequence[Entrant], warning: Sequence[str]
+) -> TableView:
+    by_table = [rankdata([-merits[one] for one in entrants]).tolist() for merits in map(_merits, tables)]
+    rows = [_entrants(tables[0])[one] for one in entrants]
     labels = distinct_labels(
-        [key[0] for key in rows],
+        [entrant[0] for entrant in entrants],
         [[] for _ in rows],
-        [code_facts(row.model) for row in rows.values()],
-        [row.configuration_id for row in rows.values()],
+        [code_facts(row.model) for row in rows],
+        [row.configuration_id for row in rows],
     )
-    lines = []
-    for label, entrant in zip(labels, rows, strict=True):
-        own = [places[entrant] for places in by_table if entrant in places]
-        overall = statistics.mean(own) if len(own) == len(tables) else None
-        lines.append([Cell(label), *map(_rank_cell, [overall, *(one.get(entrant) for one in by_table)])])
-    lines.sort(key=lambda line: line[1].value or math.inf)
+    lines = [
+        [Cell(label), *(Cell(f"{rank:.1f}", rank) for rank in (statistics.mean(own), *own))]
+        for label, *own in zip(labels, *by_table, strict=True)
+    ]
+    lines.sort(key=lambda line: line[1].value or 0)
+    scores = ", ".join(dict.fromkeys(table.headline_columns[0].score for table in tables))
     note = (
-        "Within each dataset, rows are ranked by their mean on every headline score that they all have, and "
-        "those ranks are averaged; 1 is the best. Overall is the mean over datasets, for models ranked on all of "
-        "them. Ranks ignore the size of a gap and failed seeds: see each dataset's table."
+        f"The models that share these datasets, ranked among themselves on each table's main score ({scores}). "
+        "Ranks ignore the size of a gap and failed seeds: see each dataset's table."
     )
     headings = ["model", "overall ↓", *(f"{table.dataset} ↓" for table in tables)]
     return TableView(f"Mean rank across datasets: {title}", headings, lines, notes=[*warning, note])
-
-
-def _rank_cell(rank: float | None) -> Cell:
-    return Cell() if rank is None else Cell(f"{rank:.1f}", rank)
-
-
-def _ranks_within(table: ScoreTable) -> dict[Entrant, float]:
-    directed = {
-        one.score: one.higher_is_better for one in table.headline_columns if one.higher_is_better is not None
-    }
-    rows = {key: row for key, row in _entrants(table).items() if directed.keys() & row.summaries.keys()}
-    places = [
-        rankdata([row.summaries[score].mean * (-1 if up else 1) for row in rows.values()]).tolist()
-        for score, up in directed.items()
-        if all(score in row.summaries for row in rows.values())
-    ]
-    return {key: statistics.mean(one[index] for one in places) for index, key in enumerate(rows) if places}
 
 
 def _change(
@@ -135,7 +137,7 @@ def _change(
         [
             Cell(a.label),
             Cell(f"{a.count} / {b.count}"),
-            *(_change_cell(a, b, column.score) for column in columns),
+            *(_change_cell(a, b, column.score, before.number_format(column)) for column in columns),
         ]
         for a, b in pairs
     ]
@@ -149,7 +151,7 @@ def _change(
     )
 
 
-def _change_cell(before: Row, after: Row, score: str) -> Cell:
+def _change_cell(before: Row, after: Row, score: str, form: str) -> Cell:
     a, b = before.summaries.get(score), after.summaries.get(score)
     if not a or not b:
         return Cell()
@@ -157,4 +159,4 @@ def _change_cell(before: Row, after: Row, score: str) -> Cell:
     se = None if a.se is None or b.se is None else math.hypot(a.se, b.se)
     share = f" ({change / abs(a.mean):+.0%})" if a.mean else ""
     counts = "" if (a.n, b.n) == (len(before.ok), len(after.ok)) else f" (n={a.n} / {b.n})"
-    return Cell(format_mean(change, se, "+") + share + counts, change)
+    return Cell(format_mean(change, se, form, "+") + share + counts, change)

@@ -1,29 +1,34 @@
 """Sorting records into tables: rows that may be compared, what they must share for that, and which lead."""
 
 import json
-import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 from scipy import stats
 
 from dbench.config.protocol import conditions
 from dbench.config.spec import RunSpec
 from dbench.hashing import digest
+from dbench.metrics.contract import USUAL_RULES
 from dbench.reporting.published import PAPER_SCORES
-from dbench.reporting.text import differing_keys, distinct_labels, file_name_part
+from dbench.reporting.text import differing_keys, distinct_labels, file_name_part, number_format
 from dbench.results.record import Record
 from dbench.results.row import Row, Summary, code_facts, prefixed
 
 # How scores were computed. Two of these are compatible if they agree wherever both have an entry.
 Scoring = dict[tuple[str, str], str]
+Mark = Literal["best", "tied"]
 
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
-SIGNIFICANCE = 0.05
+_CONFIDENCE = 0.95
+# What a page shows first beside the main score: another view of the codes, and the reconstruction.
+_COMPANIONS = ("dci_rf/disentanglement", "mse", "oos/rmse")
+_FEWEST_SHOWN = 3
 REFERENCE_LABELS = {"exact": "exact codes", "random": "random codes"}
 
 
@@ -47,6 +52,7 @@ class ScoreTable:
     name: str = ""  # safe as a file name
     # What sets it apart from other tables that claim the same dataset and protocol.
     differences: list[str] = field(default_factory=list)
+    examples: Path | None = None  # a strip of the dataset's images
 
     @property
     def sample(self) -> Record:
@@ -104,17 +110,55 @@ class ScoreTable:
                         found[score] = ScoreColumn(score, name, about["higher_is_better"], about["headline"])
         return sorted(found.values(), key=lambda column: column.score.startswith("oos/"))
 
+    @cached_property
+    def main_column(self) -> ScoreColumn | None:
+        """What the rows are sorted by: of the scores that most rows have, a usual one, else the first."""
+        usual = {score: place for place, score in enumerate(USUAL_RULES)}
+        return min(
+            (one for one in self.columns if one.higher_is_better is not None),
+            key=lambda one: (
+                -sum(one.score in row.summaries for row in self.rows),
+                usual.get(one.score, len(usual)),
+                not one.headline,
+            ),
+            default=None,
+        )
+
     @property
     def headline_columns(self) -> list[ScoreColumn]:
-        return [column for column in self.columns if column.headline] or self.columns
+        """The main one first."""
+        headlines = [column for column in self.columns if column.headline] or self.columns
+        return list(dict.fromkeys([self.main_column, *headlines] if self.main_column else headlines))
+
+    @property
+    def first_columns(self) -> list[ScoreColumn]:
+        """The few that fit a screen."""
+        headlines = self.headline_columns
+        companions = [one for one in headlines if one.score in _COMPANIONS]
+        chosen = list(dict.fromkeys([*headlines[:1], *companions]))
+        return (chosen + [one for one in headlines if one not in chosen])[: max(len(chosen), _FEWEST_SHOWN)]
 
     @cached_property
-    def leaders(self) -> dict[str, set[int]]:
-        """score -> positions of the rows to set in bold."""
-        return {
-            one.score: leaders([row.summaries.get(one.score) for row in self.rows], one.higher_is_better)
-            for one in self.columns
-        }
+    def typical_seconds(self) -> float:
+        return statistics.median(row.training_seconds or 0 for row in self.rows)
+
+    def arrange(self) -> None:
+        """Label the rows, and put the best first. Those without the main score come last."""
+        self.rows = labelled(self.rows)
+        if main := self.main_column:
+            sign = -1 if main.higher_is_better else 1
+            self.rows.sort(
+                key=lambda row: (0, sign * one.mean) if (one := row.summaries.get(main.score)) else (1, 0)
+            )
+
+    def marks(self, column: ScoreColumn) -> list[Mark | None]:
+        """One for each row."""
+        return marks([row.summaries.get(column.score) for row in self.rows], column.higher_is_better)
+
+    def number_format(self, column: ScoreColumn) -> str:
+        """One for the whole column, which suits its best mean."""
+        sizes = [abs(one.mean) for row in self.rows if (one := row.summaries.get(column.score)) and one.mean]
+        return number_format((min if column.higher_is_better is False else max)(sizes, default=1))
 
     @property
     def criteria(self) -> dict[str, bool | None]:
@@ -188,6 +232,8 @@ def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
         ]
         parts.sort(key=lambda part: -len(part[1][0].ok))
         tables += [ScoreTable(labelled(rows), scoring) for scoring, rows in _merged(parts)]
+    for table in tables:
+        table.arrange()
     tables.sort(key=lambda one: (one.dataset, one.protocol, one.remarks, -sum(len(r.ok) for r in one.rows)))
     _name_tables(tables)
     return tables
@@ -275,33 +321,26 @@ def _stem(table: ScoreTable) -> str:
     return "-".join(map(file_name_part, parts))
 
 
-def leaders(summaries: Sequence[Summary | None], higher_is_better: bool | None) -> set[int]:
-    """Positions of the best mean and of all that Welch's test cannot tell from it.
+def marks(summaries: Sequence[Summary | None], higher_is_better: bool | None) -> list[Mark | None]:
+    """The best mean, and as tied the means within its 95% confidence interval, from Student's t.
 
-    A single seed has no spread to test, so it takes no part, and one contender alone leads nothing.
+    A row's own spread is not used, or the noisiest row would tie with any leader. A single seed has no
+    interval, so it takes no part, and one contender alone leads nothing.
     """
-    contenders = {index: one for index, one in enumerate(summaries) if one and one.n > 1}
+    contenders = [one for one in summaries if one and one.se is not None]
     if higher_is_better is None or len(contenders) < 2:
-        return set()
-    top = (max if higher_is_better else min)(one.mean for one in contenders.values())
-    best = [one for one in contenders.values() if one.mean == top]
-    return {
-        index
-        for index, one in contenders.items()
-        if all(welch_p_value(one, leader) >= SIGNIFICANCE for leader in best)
-    }
+        return [None] * len(summaries)
+    top = (max if higher_is_better else min)(one.mean for one in contenders)
+    reach = min(
+        (one.se or 0) * stats.t.ppf((1 + _CONFIDENCE) / 2, one.n - 1) for one in contenders if one.mean == top
+    )
 
+    def mark(one: Summary | None) -> Mark | None:
+        if not one or one.se is None or abs(one.mean - top) > reach:
+            return None
+        return "best" if one.mean == top else "tied"
 
-def welch_p_value(a: Summary, b: Summary) -> float:
-    """Two-sided p of Welch's t-test (1947) for equal means. 1 if either side has a single value."""
-    if a.se is None or b.se is None:
-        return 1.0
-    if (unit := math.hypot(a.se, b.se)) == 0:
-        return float(a.mean == b.mean)
-    # In units of the spread, as a score may be too large or too small to square.
-    sd_a, sd_b = a.se / unit * math.sqrt(a.n), b.se / unit * math.sqrt(b.n)
-    gap = (a.mean - b.mean) / unit
-    return float(stats.ttest_ind_from_stats(gap, sd_a, a.n, 0, sd_b, b.n, equal_var=False).pvalue)
+    return list(map(mark, summaries))
 
 
 def reference_scores(table: ScoreTable) -> dict[str, dict[str, float]]:

@@ -14,7 +14,7 @@ from dbench.results.record import Record
 WIDTH = 120
 _LABEL_WIDTH = 36
 _GAP = 2
-_BOLD_NOTE = "* the best mean, and any that Welch's t-test cannot tell from it (5% level; needs two seeds)"
+_MARKS = {"best": "*", "tied": "†", None: ""}
 
 SELECTIONS: dict[str, Callable[[ScoreTable], TableView | None]] = {
     "all": lambda table: views.all_seeds(table, brief=True),
@@ -49,7 +49,7 @@ def format_titled(view: TableView, above: Sequence[str] = ()) -> str:
 def format_view(view: TableView) -> str:
     """Columns that do not fit the width go on in a further block, under the same labels."""
     cells = [
-        [printable(cell.text) + ("*" if cell.bold else "") for cell in line]
+        [printable(cell.text) + _MARKS[cell.mark] for cell in line]
         for line in [*view.lines, *view.references]
     ]
     for line in cells:
@@ -65,7 +65,7 @@ def format_view(view: TableView) -> str:
         )
         for block in _blocks(widths)
     ]
-    notes = [*([_BOLD_NOTE] if view.has_bold else []), *view.notes]
+    notes = [*view.legend("*"), *view.notes]
     return "\n\n".join([*blocks, *([_wrapped(notes)] if notes else [])])
 
 

@@ -30,35 +30,34 @@ def file_name_part(text: str) -> str:
     return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:_LONGEST_NAME].strip("-") or "unnamed"
 
 
-def format_number(value: float, sign: str = "") -> str:
-    return format(value, sign + _number_format(value, None))
-
-
-def format_mean(mean: float, se: float | None, sign: str = "") -> str:
-    form = _number_format(mean, se)
-    return format(mean, sign + form) + ("" if se is None else f" ± {se:{form}}")
-
-
-def format_summary(summary: Summary, seeds: int) -> str:
-    """`mean ± SE`, with its own n if only some of the row's `seeds` have the score."""
-    return format_mean(summary.mean, summary.se) + ("" if summary.n == seeds else f" (n={summary.n})")
-
-
-def _number_format(value: float, se: float | None) -> str:
-    """Two significant digits of the value at least, and up to two more places to reach the first of its SE."""
-    size = abs(value) or se or 1
+def number_format(value: float) -> str:
+    """Three decimals, or one from 10 up, and more if `value` needs them for two significant digits."""
+    size = abs(value) or 1
     if not 1e-6 <= size < 1e6:
         return ".1e"
-    places = max(3 if size < 10 else 1, 1 - math.floor(math.log10(size)))
-    if se:
-        places = max(places, min(places + 2, -math.floor(math.log10(se))))
-    return f".{places}f"
+    return f".{max(3 if size < 10 else 1, 1 - math.floor(math.log10(size)))}f"
 
 
-def format_duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.{1 if seconds < 10 else 0}f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.3g} h"
+def format_number(value: float, form: str | None = None, sign: str = "") -> str:
+    """A column's `form` gives way to a value that would fill the line."""
+    return format(value, f"{sign}z{form if form and abs(value) < 1e6 else number_format(value)}")
+
+
+def format_mean(mean: float, se: float | None, form: str | None = None, sign: str = "") -> str:
+    form = form or number_format(mean or se or 0)
+    return format_number(mean, form, sign) + ("" if se is None else f" ± {format_number(se, form)}")
+
+
+def format_summary(summary: Summary, seeds: int, form: str | None = None) -> str:
+    """`mean ± SE`, with its own n if only some of the row's `seeds` have the score."""
+    return format_mean(summary.mean, summary.se, form) + ("" if summary.n == seeds else f" (n={summary.n})")
+
+
+def format_duration(seconds: float, typical: float | None = None) -> str:
+    """In the unit that suits a column's `typical` time."""
+    if (typical := typical or seconds) < 100:
+        return f"{seconds:.{1 if typical < 10 else 0}f} s"
+    return f"{seconds / 60:.1f} min" if typical < 6000 else f"{seconds / 3600:.3g} h"
 
 
 def format_parameters(row: Row) -> str:

@@ -1,13 +1,15 @@
 """The ways to show one table, as plain text in cells: all seeds, one chosen seed, and what papers report."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from dbench.datasets.look_alikes import original
+from dbench.errors import InputError, suggest
 from dbench.reporting import published
-from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
+from dbench.reporting.tables import REFERENCE_LABELS, Mark, ScoreColumn, ScoreTable, reference_scores
 from dbench.reporting.text import (
     ABSENT,
     format_duration,
@@ -20,14 +22,16 @@ from dbench.results.record import Record
 from dbench.results.row import NO_STEPS, OWN_NETWORKS, UDR, Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
+_MEANS_NOTE = "Mean ± standard error over all n seeds, with no selection."
 _FAILURES_SHOWN = 3
+_LEADING_ROWS = 3
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str = ABSENT
     value: float | None = None  # what sorting goes by
-    bold: bool = False
+    mark: Mark | None = None
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,11 @@ class TableView:
     references: Sequence[Sequence[Cell]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def has_bold(self) -> bool:
-        return any(cell.bold for line in self.lines for cell in line)
+    def legend(self, best: str = "Bold") -> list[str]:
+        """`best` is how the format marks the best mean."""
+        if not any(cell.mark for line in self.lines for cell in line):
+            return []
+        return [f"{best}: the best mean. †: within its 95% confidence interval. Single seeds take no part."]
 
 
 def cautions(table: ScoreTable) -> list[str]:
@@ -76,9 +82,9 @@ def cautions(table: ScoreTable) -> list[str]:
 
 
 def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
-    """Mean ± SE of the headline scores. `brief` leaves out the tuning column if no row states it."""
-    columns = table.headline_columns
-    costs: dict[str, Callable[[Row], Cell]] = {"training": _training_time}
+    """Mean ± SE, and what it cost. `brief` is for a terminal, which has no other view of the headline scores."""
+    columns = table.headline_columns if brief else table.first_columns
+    costs: dict[str, Callable[[Row], Cell]] = {"training": partial(_training_time, table)}
     if any(row.parameters is not None for row in table.rows):
         costs = {"parameters": _parameters, **costs}
     if not brief or any(row.card for row in table.rows):
@@ -93,20 +99,58 @@ def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
     searches = dict.fromkeys(format_search(row.search) for row in table.rows if row.search)
     notes += [f"Tuned with {search}, on other seeds than these." for search in searches]
     if not brief:
-        notes.append("Mean ± standard error over all n seeds, with no selection.")
+        notes.append(_MEANS_NOTE)
         if hardware:
             caveat = " Times from different hardware are not comparable." if len(hardware) > 1 else ""
             notes.append(f"Training is the mean time of one seed, on {'; '.join(hardware)}.{caveat}")
     return TableView("All seeds", [*_headings(columns), *costs], lines, references, notes)
 
 
+def leading_rows(table: ScoreTable) -> TableView:
+    """The top of the table, on its main score."""
+    columns = table.headline_columns[:1]
+    lines = [
+        [*line, _training_time(table, row)]
+        for line, row in zip(_means(table, columns), table.rows, strict=True)
+    ]
+    return TableView(table.title, [*_headings(columns), "training"], lines[:_LEADING_ROWS])
+
+
 def further_scores(table: ScoreTable) -> TableView | None:
-    headline = table.headline_columns
-    if not (columns := [column for column in table.columns if column not in headline]):
+    first = table.first_columns
+    columns = sorted((one for one in table.columns if one not in first), key=lambda one: not one.headline)
+    if not columns:
         return None
     return TableView(
         "Further scores, all seeds", _headings(columns), _means(table, columns), _references(table, columns)
     )
+
+
+def excerpt(table: ScoreTable, rows: Sequence[str], columns: Sequence[str]) -> TableView:
+    """The chosen rows and columns, each given as LABEL or LABEL:NAME. It is marked among its own rows."""
+    by_label, by_score = {row.label: row for row in table.rows}, {one.score: one for one in table.columns}
+    row_names = _renamed("row", rows or list(by_label), by_label)
+    score_names = _renamed("column", columns or [one.score for one in table.first_columns], by_score)
+    part = replace(table, rows=[replace(by_label[label], label=name) for label, name in row_names.items()])
+    chosen = [by_score[score] for score in score_names]
+    headings = [
+        replace(one, score=name).heading for one, name in zip(chosen, score_names.values(), strict=True)
+    ]
+    notes = [*cautions(part), *_failures(part), _MEANS_NOTE]
+    return TableView(table.title, ["model", "n", *headings], _means(part, chosen), notes=notes)
+
+
+def _renamed(kind: str, choices: Sequence[str], known: Collection[str]) -> dict[str, str]:
+    names = {}
+    for choice in choices:
+        # A label may hold a colon itself.
+        if not (fitting := [one for one in known if f"{choice}:".startswith(f"{one}:")]):
+            raise InputError(
+                f"The table has no {kind} {choice!r}. {suggest(choice.partition(':')[0], known)}"
+            )
+        found = max(fitting, key=len)
+        names[found] = choice[len(found) + 1 :].strip() or found
+    return names
 
 
 def best_of_n(table: ScoreTable) -> TableView | None:
@@ -117,7 +161,7 @@ def best_of_n(table: ScoreTable) -> TableView | None:
         totals = row.totals(criteria)
         record, n = row.choose_seed(totals), len(totals)
         count = Cell(row.count if n == len(row.ok) else f"{n} of {len(row.records)}", n)
-        lines.append([Cell(row.label), count, *_one_seed(record, columns)])
+        lines.append([Cell(row.label), count, *_one_seed(table, record, columns)])
     note = (
         f"The one seed with the best total of {', '.join(criteria)}, after "
         "Cha and Thiyagalingam. It is chosen by the scores it reports, so it improves with n by chance alone."
@@ -134,7 +178,7 @@ def chosen_by_udr(table: ScoreTable) -> TableView | None:
         [
             *_lead(row),
             _number(max(row.udr.values(), default=None)),
-            *_one_seed(row.choose_seed(row.udr), columns),
+            *_one_seed(table, row.choose_seed(row.udr), columns),
         ]
         for row in table.rows
     ]
@@ -150,7 +194,9 @@ def chosen_by(table: ScoreTable, rule: str) -> TableView | None:
     if rule == UDR:
         return chosen_by_udr(table)
     columns = table.headline_columns
-    lines = [[*_lead(row), *_one_seed(row.choose_seed(row.merits(rule)), columns)] for row in table.rows]
+    lines = [
+        [*_lead(row), *_one_seed(table, row.choose_seed(row.merits(rule)), columns)] for row in table.rows
+    ]
     note = "It is chosen on the rows that are scored, so it improves with n by chance alone."
     headings = ["model", "n", "seed", *(column.heading for column in columns)]
     return TableView(f"Best seed by {rule}", headings, lines, notes=[note])
@@ -173,10 +219,10 @@ def trials(search: Mapping[str, Any], subject: str) -> TableView:
     return TableView(f"{subject}: {format_search(search)}", headings, lines)
 
 
-def _one_seed(record: Record | None, columns: Sequence[ScoreColumn]) -> list[Cell]:
+def _one_seed(table: ScoreTable, record: Record | None, columns: Sequence[ScoreColumn]) -> list[Cell]:
     if record is None:
         return [Cell()] * (len(columns) + 1)
-    scores = [_number(record["scores"].get(column.score)) for column in columns]
+    scores = [_number(record["scores"].get(column.score), table.number_format(column)) for column in columns]
     return [Cell(str(record["seed"]), record["seed"]), *scores]
 
 
@@ -188,28 +234,30 @@ def _lead(row: Row) -> list[Cell]:
     return [Cell(row.label), Cell(row.count, len(row.ok))]
 
 
-def _number(value: float | None) -> Cell:
-    return Cell() if value is None else Cell(format_number(value), value)
+def _number(value: float | None, form: str | None = None) -> Cell:
+    return Cell() if value is None else Cell(format_number(value, form), value)
 
 
 def _means(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
-    def cell(index: int, row: Row, score: str) -> Cell:
-        if not (summary := row.summaries.get(score)):
-            return Cell()
-        return Cell(format_summary(summary, len(row.ok)), summary.mean, index in table.leaders[score])
-
-    return [
-        [*_lead(row), *(cell(index, row, column.score) for column in columns)]
-        for index, row in enumerate(table.rows)
-    ]
+    lines = [_lead(row) for row in table.rows]
+    for column in columns:
+        form = table.number_format(column)
+        for line, row, mark in zip(lines, table.rows, table.marks(column), strict=True):
+            summary = row.summaries.get(column.score)
+            line.append(
+                Cell(format_summary(summary, len(row.ok), form), summary.mean, mark) if summary else Cell()
+            )
+    return lines
 
 
 def _parameters(row: Row) -> Cell:
     return Cell() if row.parameters is None else Cell(f"{row.parameters:,}", row.parameters)
 
 
-def _training_time(row: Row) -> Cell:
-    return Cell() if (seconds := row.training_seconds) is None else Cell(format_duration(seconds), seconds)
+def _training_time(table: ScoreTable, row: Row) -> Cell:
+    if (seconds := row.training_seconds) is None:
+        return Cell()
+    return Cell(format_duration(seconds, table.typical_seconds), seconds)
 
 
 def _settings_tried(row: Row) -> Cell:
@@ -220,7 +268,11 @@ def _settings_tried(row: Row) -> Cell:
 
 def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
     return [
-        [Cell(REFERENCE_LABELS[kind]), Cell(""), *(_number(scores.get(column.score)) for column in columns)]
+        [
+            Cell(REFERENCE_LABELS[kind]),
+            Cell(""),
+            *(_number(scores.get(column.score), table.number_format(column)) for column in columns),
+        ]
         for kind, scores in reference_scores(table).items()
         if any(column.score in scores for column in columns)
     ]

@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -109,6 +110,31 @@ def test_each_selection_says_what_it_uses(results, capsys):
     assert not (results / "leaderboard").exists()
 
 
+def test_a_latex_table_has_the_chosen_rows_and_names_and_its_own_best(results, capsys):
+    ablation = {"model__overrides": {"dae.note": "a:b"}, "model__settings__note": "a:b"}
+    store(results, seeds("dae", [0.50, 0.52], **ablation))
+    rows = ["--row", "vae:β-VAE & co", "--row", "dae (note=a:b):Ours"]
+    assert main(["leaderboard", *rows, "--column", "dcimig:DCIMIG"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines if " & " in line] == [
+        r"model & \shortstack[r]{n} & \shortstack[r]{DCIMIG $\uparrow$} \\",
+        r"$\beta${-}VAE \& co & 2 & 0.150 $\pm$ 0.050 \\",
+        r"Ours & 2 & \textbf{0.510 $\pm$ 0.010} \\",
+    ]
+    assert r"\label{tab:xyc-quick}" in lines and not (results / "leaderboard").exists()
+
+
+def test_a_checkout_stores_each_picture_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store_study(tmp_path / "leaderboards/records")
+    assert main(["leaderboard"]) == 0
+    drawn = {path.name for path in tmp_path.glob("leaderboards/tables/*.png")}
+    assert drawn == {"xy-quick.png", "xycs-quick.png", "cost.png"}
+    for page, picture in (("README.md", "examples.png"), ("tables/xy-quick.md", "traversal.png")):
+        path = tmp_path / "leaderboards" / page
+        assert (path.parent / re.search(rf"\(([^(]*{picture})\)", path.read_text())[1]).is_file()
+
+
 def test_runs_that_all_failed_still_make_a_leaderboard(tmp_path):
     store(tmp_path, [record(failed=True)])
     assert main(["leaderboard", str(tmp_path)]) == 0
@@ -122,6 +148,10 @@ def test_runs_that_all_failed_still_make_a_leaderboard(tmp_path):
         (["--format", "htlm"], "Did you mean html"),
         (["--format", "figures", "--check"], "compares text files"),
         (["--out", "file/out"], "Cannot write"),
+        (["--table", "xy"], "one of xyc-quick"),
+        (["--row", "dea:Ours"], "no row 'dea:Ours'"),
+        (["--column", "dcimg"], "Did you mean dcimig"),
+        (["--row", "dae", "--by", "udr"], "Leave out"),
     ],
 )
 def test_bad_input(results, tmp_path, capsys, words, said):
@@ -192,8 +222,8 @@ def test_parameters_and_own_networks_show_in_every_format(results, capsys):
     assert [(line["parameters"], line["own_networks"]) for line in lines] == [
         ("", ""),
         ("1234567", "True"),
-        ("", ""),
         ("89012", "False"),
+        ("", ""),
     ]
     assert (
         main(["compare", "mine", "wae"]) == main(["compare", "mine (euler=True, own networks)", "wae"]) == 0

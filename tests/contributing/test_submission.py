@@ -53,6 +53,7 @@ def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(
     assert stored["udr"].keys() == {json.loads(path.read_text())["id"] for path in record_paths(row)}
     assert stored["references"]["exact"]["mig"] > 0.9 > 0.2 > stored["references"]["random"]["mig"]
     Image.open(row / "traversal.png").verify()
+    assert not list(BOARD.rglob("examples.png"))  # a user's own images stay private
     assert snapshot(results) == untouched
     assert main(["leaderboard", "--check"]) == 0
     assert main(["verify", "leaderboards"]) == 0

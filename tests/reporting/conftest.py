@@ -1,8 +1,8 @@
 import pytest
 
 from dbench.reporting.collection import collect
-from dbench.reporting.formats import lay_out
 from dbench.reporting.outputs import write_leaderboard
+from dbench.reporting.pages import lay_out
 from tests.reporting.records import store_markup, store_study
 
 

@@ -107,6 +107,7 @@ def store_study(out):
         udr = {one["id"]: 0.5 + one["seed"] / 20 for one in best}
         folder = store_row(out, best, udr=udr, references=references(1.0, 0.01), card=card("The DAE.", 4))
         Image.radial_gradient("L").resize((240, 90)).save(folder / "traversal.png")
+        Image.linear_gradient("L").resize((320, 40)).save(out / dataset / "examples.png")
         ablation = {"model__overrides": {"dae.euler": False}, "model__settings__euler": False}
         store(out, noisy("dae", 8, 0.7 - drop, dataset=dataset, **ablation))
         store(out, noisy("beta_vae", 8, 0.88 - drop * 3, dataset=dataset))

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from dbench.reporting.boxplots import boxplot_figure
-from dbench.reporting.formats import escape_markdown, reproduce_command
+from dbench.reporting.formats import escape_markdown
+from dbench.reporting.pages import reproduce_command
+from dbench.reporting.pictures import boxplot_figure, cost_figure
 from dbench.reporting.tables import build_tables
 from dbench.reporting.text import printable
 from tests.reporting.records import MARKUP, record, seeds
@@ -64,6 +65,38 @@ def test_every_format_gives_the_same_independently_computed_numbers(study):
     assert line["failed"] == "1"
 
 
+def test_runs_csv_has_a_line_for_each_seed_with_its_scores_and_settings(study):
+    lines = {one["id"]: one for one in csv.DictReader((study / "runs.csv").read_text().splitlines())}
+    runs = [json.loads(path.read_text()) for path in study.parent.glob("records/**/result.json")]
+    assert len(lines) == len(runs) == 64
+    for run in runs:
+        line = lines[run["id"]]
+        assert (line["seed"], line["status"]) == (str(run["seed"]), run["status"])
+        assert line["dcimig"] == str(run["scores"].get("dcimig", ""))
+        assert line[f"{line['model']}.euler"] == str(run["model"]["settings"]["euler"])
+        assert json.loads(line["training.betas"]) == run["training"]["betas"]
+
+
+def test_the_front_page_names_each_tables_leaders(study):
+    front = (study / "README.md").read_text()
+    after = front.partition("## xycs")[2].partition("## Score against cost")[0]
+    assert re.findall(r"^\| (.+?) \|", after, re.M) == ["model", "dae", "dae (euler=False)", "beta_vae"]
+    assert "–" not in front
+
+
+def test_each_row_stands_at_its_cost_and_mean():
+    (table,) = build_tables(
+        one
+        for model, values, seconds in (("vae", [0.1, 0.3], 5), ("dae", [0.6, 0.8], 50))
+        for one in seeds(model, values, timings__training_seconds=seconds)
+    )
+    (axes,) = cost_figure([table]).axes
+    np.testing.assert_allclose(
+        [bar.lines[0].get_xydata()[0] for bar in axes.containers], [[50, 0.7], [5, 0.2]]
+    )
+    assert [text.get_text() for text in axes.texts] == ["dae"]
+
+
 @pytest.mark.parametrize("board", ["study", "markup"])
 def test_every_link_and_picture_is_a_file_of_the_folder(board, request):
     out = request.getfixturevalue(board)
@@ -90,10 +123,11 @@ def test_markdown_escaping_round_trips_any_text():
 
 
 def test_no_csv_cell_is_a_formula_and_no_file_holds_control_characters(markup):
-    cells = [
-        cell for line in csv.reader((markup / "leaderboard.csv").read_text().splitlines()) for cell in line
-    ]
-    assert f"'{printable(MARKUP)}" in cells and not any(cell.startswith(("=", "+", "@")) for cell in cells)
+    for name in ("leaderboard.csv", "runs.csv"):
+        cells = [cell for line in csv.reader((markup / name).read_text().splitlines()) for cell in line]
+        assert f"'{printable(MARKUP)}" in cells and not any(
+            cell.startswith(("=", "+", "@")) for cell in cells
+        )
     assert {path.name for path in markup.parent.iterdir()} == {"records", "out"}
     for path in markup.rglob("*.*"):
         assert re.fullmatch(r"[\w-]+\.[a-z]+", path.name, re.ASCII)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from dbench.reporting.comparison import difference_of
-from dbench.reporting.tables import leaders, welch_p_value
+from dbench.reporting.tables import marks
 from dbench.reporting.text import format_mean, format_seeds
 from dbench.results.row import summarise
 
@@ -23,9 +23,6 @@ def test_agrees_with_scipy(seed):
     a, b = samples(seed)
     assert summarise(a).se == pytest.approx(stats.sem(a))
     assert summarise(a) == summarise(a[::-1])
-    assert welch_p_value(summarise(a), summarise(b)) == pytest.approx(
-        stats.ttest_ind(a, b, equal_var=False).pvalue
-    )
     tied = [round(value, 1) for value in a]
     wins = stats.mannwhitneyu(tied, np.round(b, 1)).statistic / (len(a) * len(b))
     assert difference_of(tied, list(np.round(b, 1)), True).probability_a_beats_b == pytest.approx(wins)
@@ -50,26 +47,31 @@ def test_one_seed_has_no_error_and_no_interval():
 
 def test_extreme_values_stay_finite():
     assert math.isfinite(summarise([1e300, -1e300, 1e300]).se)
-    # t = √2 on two degrees of freedom, whose two-sided p is 1 - t / √(2 + t²).
-    for unit in (1e-300, 1, 1e299):
-        assert welch_p_value(summarise([0, 2 * unit]), summarise([2 * unit, 4 * unit])) == pytest.approx(
-            1 - 0.5**0.5
-        )
+    assert marks([summarise([1e300, 0.0]), summarise([-1e300, 0.0])], True) == ["best", "tied"]
 
 
 @pytest.mark.parametrize(
     ("rows", "higher", "expected"),
     [
-        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], True, {0, 1}),
-        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], False, {2}),
-        ([[1, 1], [1, 1], [0.9, 0.9]], True, {0, 1}),
-        ([[1.0], [0.5, 0.51], [0.1, 0.11]], True, {1}),
-        ([[1.0], [0.5, 0.51]], True, set()),
-        ([[1, 2], [8, 9]], None, set()),
+        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], True, ["best", "tied", None]),
+        ([[0.8, 0.9, 1.0], [0.7, 0.85, 1.0], [0.1, 0.11, 0.12]], False, [None, None, "best"]),
+        ([[1, 1], [1, 1], [0.9, 0.9]], True, ["best", "best", None]),
+        ([[1.0], [0.5, 0.51], [0.1, 0.11]], True, [None, "best", None]),
+        ([[1.0], [0.5, 0.51]], True, [None, None]),
+        ([[1, 2], [8, 9]], None, [None, None]),
+        # Welch's test cannot tell the noisy row from the steady leader.
+        ([[0.0010, 0.0011, 0.0012], [0.001, 0.002, 0.03]], False, ["best", None]),
     ],
 )
-def test_leaders(rows, higher, expected):
-    assert leaders([summarise(row) for row in rows], higher) == expected
+def test_marks(rows, higher, expected):
+    assert marks([summarise(row) for row in rows], higher) == expected
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_tie_is_a_mean_that_a_t_test_of_the_leader_does_not_reject(seed):
+    worse, leader = sorted(samples(seed), key=np.mean)
+    is_tied = stats.ttest_1samp(leader, np.mean(worse)).pvalue >= 0.05
+    assert marks([summarise(leader), summarise(worse)], True) == ["best", "tied" if is_tied else None]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_leaders(rows, higher, expected):
     [
         (0.8123, 0.0121, "0.812 ± 0.012"),
         (0.000812, 0.00003, "0.00081 ± 0.00003"),
-        (99.91, 0.02, "99.91 ± 0.02"),
+        (92.21, 4.38, "92.2 ± 4.4"),
         (1, 0, "1.000 ± 0.000"),
         (0, None, "0.000"),
         (-0.25, None, "-0.250"),

@@ -107,6 +107,20 @@ def test_labels_say_just_enough():
     ]
 
 
+def test_rows_are_sorted_by_the_score_that_most_have_and_a_column_has_one_precision():
+    scores = {"ae": (0.0021, 0.02), "dae": (0.8, 0.0008), "vae": (0.5, 0.003)}
+    records = [record(model, 0, {"mse": mse, "dcimig": dcimig}) for model, (dcimig, mse) in scores.items()]
+    (table,) = build_tables([record("aa", failed=True), *records])
+    assert [[cell.text for cell in line[:4]] for line in views.all_seeds(table).lines] == [
+        ["dae", "1", "0.800", "0.00080"],
+        ["vae", "1", "0.500", "0.00300"],
+        ["ae", "1", "0.002", "0.02000"],
+        ["aa", "0 of 1", "–", "–"],
+    ]
+    (table,) = build_tables([*records, record("wae", 0, {"mse": 0.001})])
+    assert [row.label for row in table.rows] == ["dae", "wae", "vae", "ae"]
+
+
 def test_terminal_tables_fit_and_ignore_the_order_of_records():
     records = [*noisy("dae", 3, 0.8, protocol="smoke"), *noisy("long_name_" * 9, 3, 0.3, protocol="smoke")]
     shown = format_records(records)
@@ -149,18 +163,23 @@ def test_overview_ranks_and_the_change_from_xy_to_xycs():
     ranking, change = map(texts, overview_views(build_tables(records)))
     assert {name: list(line.values())[1:] for name, line in ranking.items()} == {
         "dae": ["1.5", "2.0", "1.0"],
-        "vae": ["2.0", "1.0", "3.0"],
-        "ae": ["–", "–", "2.0"],
+        "vae": ["1.5", "1.0", "2.0"],
     }
     assert change["dae"]["dcimig ↑"] == "-0.200 ± 0.141 (-25%)"
     assert "ae" not in change
 
 
+def two_models(dataset, **changes):
+    return [
+        *seeds("dae", [0.7], dataset=dataset, **changes),
+        *seeds("vae", [0.1], dataset=dataset, **changes),
+    ]
+
+
 def test_overview_mixes_neither_protocols_nor_metric_versions():
-    xy = seeds("dae", [0.7], dataset="xy")
-    assert overview_views(build_tables([*xy, *seeds("dae", [0.1], dataset="xycs", protocol="paper")])) == []
-    rescored = seeds("dae", [0.1], dataset="xycs", metrics__dcimig__version=2)
-    assert [view.title for view in overview_views(build_tables([*xy, *rescored]))] == [
+    assert overview_views(build_tables([*two_models("xy"), *two_models("xycs", protocol="paper")])) == []
+    rescored = two_models("xycs", metrics__dcimig__version=2)
+    assert [view.title for view in overview_views(build_tables([*two_models("xy"), *rescored]))] == [
         "Mean rank across datasets: quick"
     ]
 
@@ -175,23 +194,18 @@ def test_published_figures_stand_apart_with_their_source():
 
 
 def test_overview_follows_a_model_whose_label_differs_between_tables():
-    records = [
-        *seeds("dae", [0.9], dataset="xy"),
-        *seeds("dae", [0.1], dataset="xy", model__version=2),
-        *seeds("dae", [0.5], dataset="xyc"),
-    ]
+    records = [*two_models("xy"), *seeds("dae", [0.9], dataset="xy", model__version=2), *two_models("xyc")]
     (ranking,) = map(texts, overview_views(build_tables(records)))
-    assert {name: line["overall ↓"] for name, line in ranking.items()} == {
-        "dae (version=1)": "1.0",
-        "dae (version=2)": "–",
-    }
+    assert {name: line["overall ↓"] for name, line in ranking.items()} == {"dae": "1.0", "vae": "2.0"}
 
 
-def test_datasets_with_no_model_in_common_are_ranked_apart():
-    pairs = [("dae", "xy"), ("dae", "xyc"), ("additive", "balls-a"), ("additive", "balls-b"), ("pca", "mine")]
-    views = overview_views(build_tables(record(model, dataset=dataset) for model, dataset in pairs))
-    assert [view.headings[2:] for view in views] == [["balls-a ↓", "balls-b ↓"], ["xy ↓", "xyc ↓"]]
-    assert [view.lines[0][1].text for view in views] == ["1.0", "1.0"]
+def test_only_models_that_share_datasets_are_ranked_across_them():
+    entered = {"dae": "abcx", "vae": "abc", "ae": "a", "additive": "xy", "masked": "xy", "pca": "z"}
+    records = [record(model, dataset=dataset) for model, datasets in entered.items() for dataset in datasets]
+    assert [(view.headings[2:], list(texts(view))) for view in overview_views(build_tables(records))] == [
+        (["a ↓", "b ↓", "c ↓"], ["dae", "vae"]),
+        (["x ↓", "y ↓"], ["additive", "masked"]),
+    ]
 
 
 def test_equal_means_share_their_rank():

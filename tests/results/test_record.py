@@ -9,8 +9,8 @@ import pytest
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.reporting.collection import collect
-from dbench.reporting.formats import lay_out
 from dbench.reporting.outputs import TEXT_FORMATS
+from dbench.reporting.pages import lay_out
 from dbench.results.record import failed_record, read_record, write_record
 from tests.reporting.records import VERSION_1, record, store
 

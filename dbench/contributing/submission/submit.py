@@ -16,6 +16,7 @@ from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.card import SETTINGS_NAME, card_as_markdown, checked_card
 from dbench.contributing.submission.repetition import Claim, claim_of, repeat
+from dbench.datasets.catalogue import dataset_status
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import References, require_metric
@@ -23,13 +24,14 @@ from dbench.evaluation.scores import outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.evaluation.udr import row_udr
 from dbench.execution.describe import settings_as_gin
+from dbench.figures.common.images import save_examples
 from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
 from dbench.plugins import blaming_plugin
-from dbench.registry import METRICS
-from dbench.reporting.collection import RECORDS, collect
-from dbench.reporting.formats import lay_out
+from dbench.registry import DATASETS, METRICS
+from dbench.reporting.collection import EXAMPLES_NAME, RECORDS, collect
 from dbench.reporting.outputs import write_leaderboard
+from dbench.reporting.pages import lay_out
 from dbench.reporting.tables import table_key
 from dbench.reporting.text import printable
 from dbench.results.record import write_record
@@ -89,7 +91,7 @@ def rebuild_tables(to: Path, submitted: Sequence[Path]) -> list[str]:
     """As `dbench leaderboard` does. Returns what had to be left out."""
     collection = collect([to / RECORDS])
     try:
-        write_leaderboard(lay_out(collection), to)
+        write_leaderboard(lay_out(collection, to), to)
     except InputError as error:
         raise InputError(f"The records were added, but the tables were not rebuilt. {error}") from error
     folders = {folder.resolve() for folder in submitted}
@@ -225,6 +227,10 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
         images = read_images(dataset, dataset.training_rows[:2], torch.device("cpu"))
         if model.can_decode and model.encode(images).ndim == 2:  # a vector latent has no one line to follow
             save_traversal(model, dataset, folder / (picture := TRAVERSAL_NAME))
+    # Other images may be private, or not ours to pass on.
+    is_ours = dataset.name in DATASETS and dataset_status(dataset.name)["obtained"] == "generated"
+    if is_ours and not row.spec.dataset["overrides"]:
+        save_examples(dataset, folder.parents[1] / EXAMPLES_NAME)
     write_text(folder / SETTINGS_NAME, "\n".join(settings_as_gin(accepted.settings)) + "\n")
     write_text(folder / "README.md", card_as_markdown(row, accepted.card, picture))
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,11 +10,14 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from dbench.datasets.dataset import Dataset
+from dbench.figures.common.drawing import writing
 from dbench.metrics.columns import Floats
 
 _GUTTER = 170  # a grey that shows against black and white images alike
 _LONGEST_SIDE = 128
 _SHORTEST_SIDE = 32
+_EXAMPLES = 8
 
 
 def as_rgb(image: Floats, longest_side: int = _LONGEST_SIDE) -> NDArray[np.uint8]:
@@ -37,6 +41,13 @@ def mosaic(cells: Floats, longest_side: int = _LONGEST_SIDE) -> NDArray[np.uint8
     tiles = np.pad(tiles, ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0)), constant_values=_GUTTER)
     rows, _, height, _, _ = tiles.shape
     return tiles.swapaxes(1, 2).reshape(rows * height, -1, 3)
+
+
+def save_examples(dataset: Dataset, path: Path) -> None:
+    """A strip of the same few training images each time."""
+    rows = np.random.default_rng(0).choice(dataset.training_rows, _EXAMPLES)
+    with writing(path) as temporary:
+        Image.fromarray(mosaic(dataset.images(rows)[None] / 255)).save(temporary, "PNG", optimize=True)
 
 
 def cell_aspect(cells: Floats) -> float:

@@ -1,8 +1,10 @@
-"""One figure for a table: a boxplot of each headline score, with every seed as a dot."""
+"""A leaderboard's own pictures: a table's boxplots, with every seed as a dot, and score against cost."""
 
 import io
 import math
 import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import matplotlib.style
@@ -11,10 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 from PIL import Image
 
 from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
-from dbench.reporting.text import printable, shortened
+from dbench.reporting.text import labelled, printable, shortened
 
 _MOST_ACROSS = 4
 _MOST_PANELS = 24
@@ -26,11 +29,11 @@ _REFERENCE_LINES: dict[str, tuple[str, Literal["--", ":"]]] = {
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
-def boxplot_png(table: ScoreTable) -> bytes:
+def png(draw: Callable[[], Figure]) -> bytes:
     """A palette PNG, a third of the size, as these files are committed."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = FigureCanvasAgg(boxplot_figure(table))
+        canvas = FigureCanvasAgg(draw())
         canvas.draw()
     picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
     stream = io.BytesIO()
@@ -113,6 +116,54 @@ def _draw_panel(axes: Axes, table: ScoreTable, column: ScoreColumn, references: 
     axes.tick_params(axis="y", length=0)
     axes.grid(color="#ececec")
     axes.set_axisbelow(True)
+
+
+def cost_figure(tables: Sequence[ScoreTable]) -> Figure:
+    """A panel for each dataset and main score. A colour stands for one kind of table in all of them."""
+    panels: dict[str, list[ScoreTable]] = defaultdict(list)
+    for table in tables:
+        panels[f"{_within(table.dataset, 24)}: {_within(table.headline_columns[0].heading, 24)}"].append(
+            table
+        )
+    titles = list(panels)[:_MOST_PANELS]
+    kinds = sorted({_kind(table) for title in titles for table in panels[title]})
+    colours = {kind: f"C{index}" for index, kind in enumerate(kinds)}
+    down = math.ceil(len(titles) / _MOST_ACROSS)
+    across = math.ceil(len(titles) / down)
+    figure = Figure(figsize=(max(7, 3 * across), 0.8 + 2.4 * down), layout="constrained")
+    for index, title in enumerate(titles):
+        axes = figure.add_subplot(down, across, index + 1, xscale="log")
+        for table in panels[title]:
+            _draw_costs(axes, table, colours[_kind(table)])
+        low, high = axes.dataLim.intervalx
+        axes.set_xlim(low / 3, high * 3)
+        axes.margins(y=0.2)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 30 * low else (1,)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.minorticks_off()
+        axes.set_title(title, fontsize=9)
+        axes.grid(color="#ececec")
+    figure.supxlabel("seconds of training for one seed", fontsize=9)
+    keys = [Line2D([], [], color=one, marker="o", linestyle="", label=kind) for kind, one in colours.items()]
+    figure.legend(handles=keys, loc="outside upper center", ncols=min(len(keys), across + 1), frameon=False)
+    return figure
+
+
+def _kind(table: ScoreTable) -> str:
+    return _within(labelled(table.protocol, table.remarks), 40)
+
+
+def _draw_costs(axes: Axes, table: ScoreTable, colour: str) -> None:
+    """Mean ± SE of each row. Only the first is named, as more names would collide."""
+    score = table.headline_columns[0].score
+    timed = [(row, row.training_seconds) for row in table.rows if score in row.summaries]
+    for place, (row, seconds) in enumerate((row, seconds) for row, seconds in timed if seconds):
+        summary = row.summaries[score]
+        axes.errorbar(seconds, summary.mean, summary.se, fmt="o", color=colour, markersize=4, linewidth=1)
+        if place == 0:
+            top = (seconds, summary.mean + (summary.se or 0))
+            name = _within(row.model["name"], 20)
+            axes.annotate(name, top, (0, 4), textcoords="offset points", ha="center", color=colour)
 
 
 def _within(text: str, length: int) -> str:
