@@ -25,7 +25,7 @@ def commands(page):
         *re.findall(r"^ {4}(.*)", text, re.MULTILINE),
     ]
     lines = re.findall(r"^(?:\$ |tools/)?dbench (.*)", "\n".join(blocks), re.MULTILINE)
-    return [shlex.split(line, comments=True) for line in lines if "[--" not in line]
+    return [shlex.split(line.partition(" > ")[0], comments=True) for line in lines if "[--" not in line]
 
 
 def documented(*names):
@@ -76,7 +76,7 @@ def test_commands_that_read_results(tmp_path, monkeypatch):
     )
     assert main(["sweep", "study.gin", "--protocol", "smoke", "--metrics", "dcimig,mse", "--jobs", "1"]) == 0
     for words in documented("list", "status", "leaderboard", "compare", "evaluate", "plot"):
-        words = [word.replace("/quick/", "/smoke/") for word in words]
+        words = [re.sub(r"(?<=[/-])quick\b", "smoke", word) for word in words]
         words = [str(next(Path().glob(word))) if "*" in word else word for word in words]
         # The figures have tests of their own, and drawing them all takes long.
         assert main([*words, "--figures", "losses"] if words[0] == "plot" else words) == 0, words

@@ -7,9 +7,6 @@ from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy import linalg
-from sklearn.decomposition import FastICA
-from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
@@ -152,6 +149,9 @@ def fit_map(values: Floats, method: Method, size: int, seed: int = 0) -> LinearM
     spreads, axes = _leading_axes(centred, size)
     converged = True
     if method == "ica":
+        from sklearn.decomposition import FastICA
+        from sklearn.exceptions import ConvergenceWarning
+
         whitening = axes / spreads
         start = np.random.default_rng(seed).standard_normal((len(spreads), len(spreads)))
         ica = FastICA(whiten=False, w_init=start, max_iter=ICA_ROUNDS, tol=1e-4)
@@ -166,6 +166,8 @@ def fit_map(values: Floats, method: Method, size: int, seed: int = 0) -> LinearM
 
 def _leading_axes(centred: Floats, size: int) -> tuple[Floats, Floats]:
     """Their sds, and the axes as columns, each with its largest entry positive."""
+    from scipy import linalg
+
     is_tall = len(centred) >= centred.shape[1]
     gram = centred.T @ centred if is_tall else centred @ centred.T
     squares, vectors = linalg.eigh(gram, subset_by_index=(max(0, len(gram) - size), len(gram) - 1))

@@ -5,7 +5,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from dbench.config.spec import plain
 from dbench.errors import InputError
 from dbench.hashing import digest
 from dbench.metrics.reduction import Method
@@ -46,7 +45,7 @@ class Frozen(Model):
         self.weights_digest = weights_digest or checksum({name: one.cpu() for name, one in tensors.items()})
         self._shape = self._feature_shape()
         self.reducer = Reducer(reduction, self._shape.numel(), context.latent_size) if reduction else None
-        method = plain(context.method)
+        method = context.method
         code = [method.get(key) for key in ("name", "version", "source_digest")]
         own = {name: one for name, one in method.get("settings", {}).items() if name not in _OF_THE_REDUCTION}
         self._cache = FeatureCache(digest([self.weights_digest, code, own]))

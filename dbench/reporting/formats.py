@@ -189,11 +189,8 @@ def _runs_csv(board: Leaderboard) -> str:
                     (about, record["scores"], shared | prefixed("training", record["training"]) | own)
                 )
     # A column is its part and its name, so that a plugin's score called `seed` replaces nothing.
-    columns = [
-        (part, name)
-        for part, order in enumerate((list, list, sorted))
-        for name in order(dict.fromkeys(name for run in runs for name in run[part]))
-    ]
+    facts, scores, settings = (dict.fromkeys(name for run in runs for name in run[part]) for part in range(3))
+    columns = [(part, name) for part, names in enumerate((facts, scores, sorted(settings))) for name in names]
     lines = ([run[part].get(name) for part, name in columns] for run in runs)
     return _csv([name for _, name in columns], lines)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from dbench.config.spec import RunSpec, Training
+from dbench.config.spec import RunSpec, Training, plain
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
@@ -70,7 +70,7 @@ def _initialised(spec: RunSpec, dataset: Dataset) -> Model:
         training,
         len(dataset.training_rows),
         observation,
-        spec.model,
+        plain(spec.model),  # so that the model can be copied
     )
     torch.default_generator.manual_seed(stream_seed(spec.seed, "initialisation"))
     model = method.target(context, **resolve_settings(method.name, method.target, spec.model["settings"]))

@@ -43,7 +43,8 @@ def test_a_signal_leaves_no_worker_and_the_run_resumes_exactly(stage, undisturbe
     assert [stage.result(seed) for seed in range(3)] == undisturbed[:3]
     assert [stage.steps(seed) for seed in range(3)] == [ALL_STEPS] * 3
     assert stage.files(0) == finished
-    assert {path.name for path in stage.run(1).glob("[!.]*")} == {"result.json", "weights.pt", "history.csv"}
+    left = {path.name for path in stage.run(1).glob("[!.]*")}
+    assert left == {"result.json", "weights.pt", "history.csv", "plugins"}
 
 
 @slow
