@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from dbench.config.overrides import Overrides
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
-from dbench.config.study import Study
+from dbench.config.study import Configuration, Study
 from dbench.datasets.look_alikes import look_alike
 from dbench.datasets.user.new_samples import read_samples
 from dbench.errors import InputError
@@ -104,8 +105,7 @@ def sweep(
         chosen.set_for_all_parts(seeds=plan.parse_seeds(seeds))
     if protocol is not None:
         chosen.set_for_all_parts(protocol=protocol)
-    orders = (plan.Order(spec, source, plan.parse_seeds(own)) for spec, source, own in chosen.rows(metrics))
-    return _carry_out(plan.merged(orders), out, execution, with_settings=False)
+    return _carry_out_study(chosen.rows(metrics), Path(out).expanduser(), execution)
 
 
 def tune(
@@ -272,6 +272,26 @@ def _carry_out(orders: list[plan.Order], out: str | Path, options: Options, with
         return _logged(execute(jobs, options))
     report = describe_plan(orders, jobs, options, with_settings)
     return Outcome(report=f"{report}\n{describe_cost(orders, jobs, options)}" if options.estimate else report)
+
+
+def _carry_out_study(rows: Sequence[Configuration], out: Path, options: Options) -> Outcome:
+    """The untuned rows, then the tuned ones of each budget and rule together."""
+    untuned, tuned, layers = [], defaultdict(list), {}
+    orders = [plan.Order(row.spec, row.dataset, plan.parse_seeds(row.part.seeds)) for row in rows]
+    for row, order in zip(rows, orders, strict=True):
+        if row.part.trials:
+            tuned[row.part.trials, rule_named(row.part.by or DEFAULT_RULE)].append(order)
+            layers[order.id] = row.layers
+        else:
+            untuned.append(order)
+    groups = [
+        [Search(order, layers[order.id], trials, rule) for order in plan.merged(group)]
+        for (trials, rule), group in tuned.items()
+    ]
+    if groups and not options.only_plans:
+        plan.plan_jobs(plan.merged(orders), out)  # so that missing data is named before anything trains
+    outcomes = [_carry_out(plan.merged(untuned), out, options, with_settings=False)] if untuned else []
+    return Outcome.joined([*outcomes, *(_logged(conduct(group, out, options)) for group in groups)])
 
 
 def _logged(outcome: Outcome) -> Outcome:

@@ -38,6 +38,19 @@ class Part:
     grid: Mapping[str, tuple[Any, ...]] | None = None
     # Alternatives that are no product. {} is the row unchanged.
     variants: tuple[Mapping[str, Any], ...] = ()
+    # Above 0, each row is the winner of so many trials, judged by the rule `by`.
+    trials: NonNegativeInt = 0
+    by: str | None = None
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """One row of a study, before any tuning. `layers` are the bindings that made `spec`."""
+
+    spec: RunSpec
+    dataset: str
+    part: Part
+    layers: Sequence[Layer]
 
 
 class Study:
@@ -72,8 +85,8 @@ class Study:
             replace(part, **{field: kept}) for part, kept in zip(self._parts, narrowed, strict=True) if kept
         ]
 
-    def rows(self, metrics: str | Sequence[str] | None = None) -> list[tuple[RunSpec, str, Seeds]]:
-        """Each configuration with its dataset and seeds. One may come up twice. No data is read."""
+    def rows(self, metrics: str | Sequence[str] | None = None) -> list[Configuration]:
+        """One may come up twice. No data is read."""
         datasets = {name for part in (*self._parts, *self._declared_parts) for name in part.datasets}
         self._overrides.check(datasets)
         own, *later = self._overrides.layers
@@ -84,22 +97,22 @@ class Study:
             grid, variants = self._varied(part, datasets)
             varied += itertools.chain(*grid, *variants)
             protocol = protocol_name(part.protocol)
-            rows += [
-                (resolve(model, dataset, protocol, [own, *layers, *later], metrics), dataset, part.seeds)
-                for dataset in part.datasets
-                for model in part.models
-                for layers in _combinations(grid, variants, model, dataset, protocol)
-            ]
-        specs = [spec for spec, _, _ in rows]
+            for dataset, model in itertools.product(part.datasets, part.models):
+                for chosen in _combinations(grid, variants, model, dataset, protocol):
+                    layers = [own, *chosen, *later]
+                    spec = resolve(model, dataset, protocol, layers, metrics)
+                    rows.append(Configuration(spec, dataset, part, layers))
+
+        def has_effect(binding: Binding) -> bool:
+            return any(affects(binding, row.spec, searching=row.part.trials > 0) for row in rows)
+
         for binding in varied:
-            if not changed and not any(affects(binding, spec) for spec in specs):
+            if not changed and not has_effect(binding):
                 raise InputError(
                     f"{binding.place}: {binding.key} applies to nothing in this study. Remove it, or add the "
                     "model, metric, networks or scope that it names."
                 )
-        self._overrides.require_effect(
-            lambda binding: (changed and binding in own) or any(affects(binding, spec) for spec in specs)
-        )
+        self._overrides.require_effect(lambda binding: (changed and binding in own) or has_effect(binding))
         return rows
 
     def _read_parts(self) -> list[Part]:
@@ -124,6 +137,8 @@ class Study:
                     "A study, and each of its parts, needs models and datasets, as in "
                     "study.models = ['dae', 'vae'] and study.datasets = ['xyc']."
                 )
+            if any(part.by for part in parts) and not any(part.trials for part in parts):
+                raise InputError("study.by judges trials, and there are none. Add study.trials = 12.")
         return parts
 
     def _varied(self, part: Part, datasets: Collection[str]) -> tuple[list[Layer], list[Layer]]:

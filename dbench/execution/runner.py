@@ -46,6 +46,16 @@ class Outcome(list[Record]):
         self.folders = folders  # of the rows
         self.report = report  # a plan, or what belongs to whole rows
 
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        return cls(
+            [record for part in parts for record in part],
+            [problem for part in parts for problem in part.problems],
+            sum(part.queued for part in parts),
+            [folder for part in parts for folder in part.folders],
+            "\n\n".join(part.report for part in parts if part.report),
+        )
+
 
 def checked_options(**options: Any) -> Options:
     from dbench.execution import slurm  # whose jobs run this module

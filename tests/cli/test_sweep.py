@@ -25,8 +25,12 @@ def write(tmp_path):
 
 def study_rows(study, model=None, dataset=None, **flags):
     """What a sweep would train, found without reading any data."""
-    with mock.patch.object(api, "_carry_out", lambda orders, *_, **__: orders):
-        return sweep(study, model=model, dataset=dataset, **flags)
+    with (
+        mock.patch.object(api, "_carry_out", lambda orders, *_, **__: api.Outcome(orders)),
+        mock.patch.object(api, "conduct", lambda searches, *_: api.Outcome(one.order for one in searches)),
+        mock.patch.object(api, "_logged", lambda outcome: outcome),
+    ):
+        return sweep(study, model=model, dataset=dataset, **{"dry_run": True} | flags)
 
 
 def outline(rows):

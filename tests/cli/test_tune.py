@@ -303,3 +303,42 @@ def test_the_expected_best_is_the_mean_over_all_subsets(higher):
     for count in range(1, 8):
         expected = statistics.fmean(map(best, itertools.combinations(values, count)))
         assert expected_best(worst_to_best(search), count) == pytest.approx(expected)
+
+
+STUDY = """
+study.models = ['dial']
+study.datasets = ['greys']
+study.protocol = 'smoke'
+study.seeds = 2
+study.by = 'height'
+"""
+SWEEP = ["sweep", "study.gin", "--plugin", "dial.py", "--steps", "2", "--metrics", "height"]
+
+
+def test_a_study_with_trials_makes_the_rows_that_tune_does_beside_its_untuned_ones():
+    parts = "study.parts = [{'trials': 3}, {'trials': 3, 'by': 'depth', 'variants': [{'dial.other': 2}]}, "
+    Path("study.gin").write_text(STUDY + parts + "{'variants': [{'dial.other': 3}]}]")
+    assert main([*SWEEP, "--dry-run"]) == 0
+    assert not Path("results").exists()
+    assert main(SWEEP) == 0
+    assert main([*TUNE, "--trials", "3", "--by", "height", "--out", "alone"]) == 0
+    by_rule = {row["search"]["rule"]: row for row in row_files()}
+    assert (sorted(by_rule), [by_rule["height"]]) == (["depth", "height"], row_files("alone"))
+    records = [json.loads(path.read_text()) for path in Path("results/greys").rglob("result.json")]
+    others = [record["model"]["settings"]["other"] for record in records]
+    assert sorted(others) == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("more", "complaint"),
+    [
+        ("", "Add study.trials"),
+        ("study.parts = [{}, {'trials': 2, 'by': 'hieght'}]", "Unknown rule"),
+        ("study.parts = [{}, {'trials': 2, 'datasets': ['absent.npz']}]", "absent.npz"),
+    ],
+)
+def test_a_study_that_cannot_be_tuned_trains_nothing(more, complaint, capsys):
+    Path("study.gin").write_text(STUDY + more)
+    assert main(SWEEP) == 2
+    assert complaint in capsys.readouterr().err
+    assert not list(Path().rglob("result.json"))
