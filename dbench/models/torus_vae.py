@@ -42,8 +42,8 @@ class TorusVAE(Model):
         *,
         beta: PositiveFloat = 2.7,
         initial_beta: PositiveFloat = 8.0,
-        floor: NonNegativeFloat = 0.4,
-        cap: PositiveFloat = 10.0,
+        floor: NonNegativeFloat = 0.8,
+        cap: PositiveFloat = 15.0,
         spare_latents: NonNegativeInt = 2,
     ) -> None:
         super().__init__(context)
