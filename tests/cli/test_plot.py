@@ -61,10 +61,11 @@ def test_the_help_names_every_figure(capsys):
 
 def test_one_seed_gets_all_that_applies(plot, row):
     status, files, notices = plot(row / "seed-1")
-    names = set(figure_names()) - {"hyperparameter"}
+    skipped = {"hyperparameter", "scores", "search"}
+    names = set(figure_names()) - skipped
     assert status == 0 and set(files) == {f"{name}-seed-1.png" for name in names} | {"traversals-seed-1.gif"}
     assert Image.open(files["traversals-seed-1.gif"]).n_frames > 10
-    assert "Skipped hyperparameter" in notices
+    assert all(f"Skipped {name}" in notices for name in skipped)
 
 
 def test_a_row_gets_its_best_median_and_worst_seed(plot, row):
