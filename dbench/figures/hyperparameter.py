@@ -18,7 +18,7 @@ from dbench.results.row import Row
 def compare(table: ScoreTable) -> dict[str, tuple[str, Figure]]:
     """One figure for each model and setting."""
     models = defaultdict(list)
-    for row in table.rows:
+    for row in sorted(table.rows, key=lambda row: row.label):  # so that a line's colour is not its rank
         if row.values:
             models[row.model["name"]].append(row)
     figures = {}

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -152,7 +153,7 @@ def test_they_are_stored_and_shown_as_real_values(capsys):
 
 def test_reconstructions_are_not_clamped(monkeypatch):
     class OffByTwo(torch.nn.Linear):
-        can_decode, latent_blocks = True, None
+        can_decode, latent_blocks, context = True, None, SimpleNamespace(latent_size=10)
 
         def encode(self, rows):
             return rows.flatten(1)

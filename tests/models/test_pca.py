@@ -87,12 +87,13 @@ def test_they_share_a_table_with_trained_models_and_suit_every_command(small, tm
     assert "leaves out 4 runs that take no steps" in capsys.readouterr().out
     assert main(["run", "--model", "pca,ica,ae", *run, "--score-every", "1"]) == 0
     (table,) = collect(["results"]).tables
-    assert [row.label for row in table.rows] == ["ae", "ica (no steps)", "pca (no steps)"]
-    assert table.rows[2].parameters == 3 * 768 + 2 + 4
+    ae, ica, pca = sorted(table.rows, key=lambda row: row.label)
+    assert [ae.label, ica.label, pca.label] == ["ae", "ica (no steps)", "pca (no steps)"]
+    assert pca.parameters == 3 * 768 + 2 + 4
     assert main(["compare", "pca", "ica (no steps)", "results"]) == 0
     assert main(["status", "results"]) == 0
-    assert main(["verify", str(table.rows[1].folders[0]), "--rescore", "--retrain", "1"]) == 0
-    assert main(["plot", str(table.rows[1].folders[0]), "--figures", "traversals"]) == 0
+    assert main(["verify", str(ica.folders[0]), "--rescore", "--retrain", "1"]) == 0
+    assert main(["plot", str(ica.folders[0]), "--figures", "traversals"]) == 0
     assert list(tmp_path.rglob("*traversals*.png"))
     capsys.readouterr()
     assert main(["tune", "--model", "pca", "--dataset", "small", "--trials", "2"]) == 2

@@ -127,13 +127,14 @@ def read_history(path: Path) -> tuple[dict[str, Floats], dict[str, Floats]]:
     """What the model logged, and any scores: name -> its steps and its values. Either may skip steps."""
     try:
         with path.open(encoding="utf-8", newline="") as stream:
-            rows = list(reader := csv.DictReader(stream))
-            names = [name for name in reader.fieldnames or () if name != "step"]
+            header = next(lines := csv.reader(stream), [])
+            rows = [dict(zip(header, line, strict=True)) for line in lines if line]
+        names = [name for name in header if name != "step"]
         curves = {
             name: np.array([(float(row["step"]), float(row[name])) for row in rows if row[name]]).T
             for name in names
         }
-    except (OSError, ValueError, TypeError, KeyError, csv.Error) as error:
+    except (OSError, ValueError, KeyError, csv.Error) as error:
         raise InputError(f"{path} is not a readable loss history. Restore it, or delete it.") from error
     border = names.index(SCORED_ROWS) if SCORED_ROWS in names else len(names)
     logged, scores = (
