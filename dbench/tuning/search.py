@@ -28,6 +28,7 @@ from dbench.execution.runner import Outcome, execute
 from dbench.execution.wording import row_title
 from dbench.registry import MODELS
 from dbench.reporting import terminal, views
+from dbench.reporting.text import counted
 from dbench.results.row import BLANK_CARD, UDR, read_row, update_row
 from dbench.results.store import trials_folder
 from dbench.settings import resolve_settings
@@ -149,7 +150,7 @@ def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
     winners = [replace(search.order, spec=search.contenders[0].spec) for search in searches]
     if options.only_plans:
         jobs_of_winners = plan_jobs(winners, out, dry_run=True)
-        title = f"# Last: {len(winners)} winners, each on {len(winners[0].seeds)} seeds."
+        title = f"# Last: each model's winner, on {counted(len(winners[0].seeds), 'seed')}."
         plans.append(
             title if plans else f"{title}\n{describe_plan(winners, jobs_of_winners, options, False)}"
         )
