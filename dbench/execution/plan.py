@@ -17,7 +17,7 @@ from dbench.config.overrides import Overrides
 from dbench.config.resolve import affects, resolve, with_data
 from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
-from dbench.datasets.catalogue import dataset_status, load_dataset
+from dbench.datasets.catalogue import dataset_status, load_dataset, portable_source
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.trained import dataset_of, require_current_code
@@ -134,10 +134,7 @@ def plan_jobs(orders: Sequence[Order], out: Path, dry_run: bool = False) -> list
         if key in loaded:
             spec = with_data(order.spec, loaded[key])
             spec = _with_weights_named(spec, require_suitable(spec, loaded[key]))
-            source = order.dataset_source
-            source = (
-                str(Path(source).resolve()) if source not in DATASETS and Path(source).exists() else source
-            )
+            source = portable_source(order.dataset_source)
             configuration, size = spec.configuration_id, _data_bytes(spec, loaded[key])
             for seeded in (replace(spec, seed=seed) for seed in order.seeds):
                 jobs[configuration, seeded.seed] = job = Job(

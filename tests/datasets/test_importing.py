@@ -5,7 +5,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
+import dbench
+from dbench.cli.main import main
 from dbench.datasets.catalogue import dataset_status, load_dataset, portable_source
 from dbench.datasets.user.importing import describe_import, import_dataset, imported_names, open_user_dataset
 from dbench.errors import InputError
@@ -194,6 +198,16 @@ def test_a_source_means_the_same_dataset_in_another_folder(monkeypatch):
     sources = [portable_source("mine"), portable_source("other.npy")]
     monkeypatch.chdir("mine")
     assert [load_dataset(source).fingerprint for source in sources] == expected
+
+
+def test_an_import_is_trained_on_beside_the_folder_of_its_name():
+    Path("photos").mkdir()
+    for index, image in enumerate([*IMAGES, *~IMAGES]):
+        Image.fromarray(image).save(f"photos/{index}.png")
+    assert main(["data", "import", "photos", "--resize", "8"]) == 0
+    assert main(["run", "--model", "ae", "--dataset", "photos", "--protocol", "smoke", "--seeds", "1"]) == 0
+    (weights,) = Path("results").rglob("weights.pt")
+    assert dbench.load_model(weights.parent).decode(torch.zeros(1, 10)).shape == (1, 3, 8, 8)
 
 
 def test_large_files_are_read_in_slabs(monkeypatch):
