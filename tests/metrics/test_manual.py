@@ -1,4 +1,4 @@
-"""docs/metrics.md says what the code does."""
+"""What the manual says of metrics is what the code does."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,8 @@ from dbench.registry import METRICS
 from dbench.settings import declared_settings
 from tests.metrics.examples import BUILT_IN, grid, value
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "metrics.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -22,7 +23,8 @@ def test_each_metric_is_listed_with_its_defaults(name):
 
 
 def test_the_example_plugin_works(tmp_path):
-    (example,) = (code for code in re.findall(r"```python(.*?)```", MANUAL, re.DOTALL) if "register_" in code)
+    examples = re.findall(r"```python(.*?)```", (DOCS / "plugins.md").read_text(encoding="utf-8"), re.DOTALL)
+    (example,) = (code for code in examples if "register_metric" in code)
     (tmp_path / "my_metrics.py").write_text(example)
     load_plugin(tmp_path / "my_metrics.py")
     assert value(grid(20, 20), -grid(20, 20), "best_correlation") == pytest.approx(1)
