@@ -65,14 +65,9 @@ def cautions(table: ScoreTable) -> list[str]:
             f"A row marked with {OWN_NETWORKS} does not keep to the protocol's networks, and may owe "
             "its scores to that."
         )
-    if any(row.search for row in table.rows):
-        budgets = [(_settings_tried(row).text, row.search.get("rule")) for row in table.rows]
-        if len(set(budgets)) > 1:
-            each = (
-                f"{row.label}: {count}" + (f", by {rule}" if rule else "")
-                for row, (count, rule) in zip(table.rows, budgets, strict=True)
-            )
-            found.append(f"These rows were not tuned alike. Settings tried for {'; '.join(each)}.")
+    if any(row.search for row in table.rows) and len(budgets := _labels_by_budget(table)) > 1:
+        each = (f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items())
+        found.append(f"These rows were not tuned alike. Settings tried for {'; '.join(each)}.")
     if table.differences:
         found.append(
             "Other records claim the same dataset and protocol but differ in "
@@ -258,6 +253,16 @@ def _training_time(table: ScoreTable, row: Row) -> Cell:
     if (seconds := row.training_seconds) is None:
         return Cell()
     return Cell(format_duration(seconds, table.typical_seconds), seconds)
+
+
+def _labels_by_budget(table: ScoreTable) -> dict[str, list[str]]:
+    """A row that is fitted directly, at its one setting, has no budget to compare."""
+    found: dict[str, list[str]] = {}
+    for row in table.rows:
+        if NO_STEPS not in row.remarks or row.card.get("settings_tried") != 1:
+            rule = f", by {row.search['rule']}" if row.search else ""
+            found.setdefault(_settings_tried(row).text + rule, []).append(row.label)
+    return found
 
 
 def _settings_tried(row: Row) -> Cell:

@@ -103,3 +103,22 @@ def test_only_a_real_png_is_shown_as_a_traversal(tmp_path, kind):
         path.write_bytes(b"<svg/>" if kind == "text" else (tmp_path / "other.png").read_bytes()[:200])
     found = collect([tmp_path / "results"])
     assert only_row(found).traversal is None and "traversal.png" in found.problems[0].describe()
+
+
+@pytest.mark.parametrize(
+    ("changes", "tried", "budgets"),
+    [
+        ({"model__takes_steps": False}, 1, None),
+        ({"model__takes_steps": False}, 9, "dae, vae: 1, by dcimig; other (no steps): 9"),
+        ({}, 1, "dae, vae: 1, by dcimig; other: 1"),
+    ],
+)
+def test_unequal_tuning_is_named_unless_there_was_nothing_to_tune(tmp_path, changes, tried, budgets):
+    search = {"rule": "dcimig", "higher_is_better": True, "uses_labels": True, "split": "train"}
+    search |= {"space": {}, "trials": [{"settings": {}, "rounds": [{"100": 0.5}]}], "winner": 0}
+    for model, score in [("dae", 0.9), ("vae", 0.5)]:
+        store_row(tmp_path, seeds(model, [score]), search=search, card=card(settings_tried=1))
+    store_row(tmp_path, seeds("other", [0.1], **changes), card=card(settings_tried=tried))
+    (table,) = collect([tmp_path]).tables
+    expected = [f"These rows were not tuned alike. Settings tried for {budgets}."] if budgets else []
+    assert [text for text in views.cautions(table) if "tuned" in text] == expected
