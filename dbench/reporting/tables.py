@@ -271,9 +271,14 @@ def _alike_in_scoring(seeds: Sequence[Record]) -> list[tuple[Scoring, list[Recor
 
 
 def labelled(rows: list[Row]) -> list[Row]:
+    # A search's winner beside the model's defaults: one word parts them, and the defaults keep their label.
+    untuned = [(row.model["name"], row.remarks) for row in rows if not row.search]
     labels = distinct_labels(
         [row.model["name"] for row in rows],
-        [row.remarks for row in rows],
+        [
+            ["tuned"] * (bool(row.search) and (row.model["name"], row.remarks) in untuned) + row.remarks
+            for row in rows
+        ],
         [row.facts for row in rows],
         [row.configuration_id for row in rows],
     )

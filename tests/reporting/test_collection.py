@@ -16,6 +16,11 @@ def only_row(found):
     return row
 
 
+def search(space=None):
+    rule = {"rule": "dcimig", "higher_is_better": True, "uses_labels": True, "split": "train"}
+    return rule | {"space": space or {}, "trials": [{"settings": {}, "rounds": [{"100": 0.5}]}], "winner": 0}
+
+
 def test_identical_copies_count_once_and_are_named(tmp_path):
     store(tmp_path / "a", seeds("dae", [0.1, 0.3]))
     store(tmp_path / "b", seeds("dae", [0.1]))
@@ -114,11 +119,23 @@ def test_only_a_real_png_is_shown_as_a_traversal(tmp_path, kind):
     ],
 )
 def test_unequal_tuning_is_named_unless_there_was_nothing_to_tune(tmp_path, changes, tried, budgets):
-    search = {"rule": "dcimig", "higher_is_better": True, "uses_labels": True, "split": "train"}
-    search |= {"space": {}, "trials": [{"settings": {}, "rounds": [{"100": 0.5}]}], "winner": 0}
     for model, score in [("dae", 0.9), ("vae", 0.5)]:
-        store_row(tmp_path, seeds(model, [score]), search=search, card=card(settings_tried=1))
+        store_row(tmp_path, seeds(model, [score]), search=search(), card=card(settings_tried=1))
     store_row(tmp_path, seeds("other", [0.1], **changes), card=card(settings_tried=tried))
     (table,) = collect([tmp_path]).tables
     expected = [f"These rows were not tuned alike. Settings tried for {budgets}."] if budgets else []
     assert [text for text in views.cautions(table) if "tuned" in text] == expected
+
+
+def test_a_winner_is_called_tuned_only_beside_its_untuned_row(tmp_path):
+    chosen = {"model__overrides": {"dae.alpha": 0.5}, "model__settings__alpha": 0.5}
+    store_row(tmp_path, seeds("dae", [0.9], **chosen), search=search({"dae.alpha": ["log", 0.1, 1.0]}))
+    store(tmp_path, seeds("dae", [0.1], model__overrides={"dae.euler": False}, model__settings__euler=False))
+
+    def labels():
+        (table,) = collect([tmp_path]).tables
+        return [row.label for row in table.rows]
+
+    assert labels() == ["dae", "dae (euler=False)"]
+    store(tmp_path, seeds("dae", [0.5]))
+    assert labels() == ["dae (tuned)", "dae", "dae (euler=False)"]
