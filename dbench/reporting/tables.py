@@ -276,7 +276,9 @@ def labelled(rows: list[Row]) -> list[Row]:
     labels = distinct_labels(
         [row.model["name"] for row in rows],
         [
-            ["tuned"] * (bool(row.search) and (row.model["name"], row.remarks) in untuned) + row.remarks
+            ["tuned", *row.remarks]
+            if row.search and (row.model["name"], row.remarks) in untuned
+            else row.remarks
             for row in rows
         ],
         [row.facts for row in rows],
