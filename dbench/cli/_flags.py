@@ -11,7 +11,7 @@ _EXECUTION_FLAGS: dict[str, dict[str, Any]] = {
     "jobs": {
         "type": int,
         "metavar": "N",
-        "help": "runs side by side (default: one a core, or up to four a GPU)",
+        "help": "runs side by side (default: one a core, or up to eight a GPU)",
     },
     "threads": {"type": int, "metavar": "N", "help": "threads for each run (default: 1)"},
 }
@@ -30,7 +30,7 @@ _TRAINING_FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "N",
         "help": "GPUs for each job (default: 0; 1 with --device cuda)",
     },
-    "slurm_runs_per_job": {"type": int, "metavar": "N", "help": "default: --jobs, else four a GPU, else 1"},
+    "slurm_runs_per_job": {"type": int, "metavar": "N", "help": "default: --jobs, else eight a GPU, else 1"},
     "slurm_option": {"action": "append", "metavar": "KEY=VALUE", "help": "for sbatch, as in account=my_lab"},
 }
 

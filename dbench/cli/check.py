@@ -1,7 +1,7 @@
 """Check that a model keeps the contract, in seconds and with no GPU.
 
-The checks: finite loss, shapes, gradients, deterministic encoding, reproducible seeds, save and resume, and
-device safety. Each failure says how to fix it, and makes the exit status 1.
+The checks: finite loss, shapes, gradients, deterministic encoding, reproducible seeds, save and resume,
+device safety, and replay. Each failure says how to fix it, and makes the exit status 1.
 """
 
 import argparse

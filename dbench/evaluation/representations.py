@@ -19,6 +19,8 @@ from dbench.training.devices import device_of
 BATCH_SIZE = 256
 _BATCH_BYTES = BATCH_SIZE * 128 * 128 * 3
 
+Encoded = dict[str, torch.Tensor]
+
 
 class NonFiniteOutput(InputError):
     pass
@@ -62,10 +64,8 @@ def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: A
 
 @torch.no_grad()
 @sharing_features()
-def represent_model(
-    model: Model, dataset: Dataset, rows: np.ndarray, reduction: Reduction | None = None
-) -> Representation:
-    """Encode `rows` on the model's device, and reconstruct them if the model can."""
+def encode_rows(model: Model, dataset: Dataset, rows: np.ndarray) -> Encoded:
+    """On the model's device, with each row's squared error if the model decodes. The rest of scoring needs none."""
     device = device_of(model.eval())
     parts: dict[str, list[torch.Tensor]] = {"codes": [], "raw_codes": [], "squared_errors": []}
     for batch in in_batches(rows, batch_size_for(dataset)):
@@ -85,7 +85,20 @@ def represent_model(
                 decoded.clamp(0, 1) - images if dataset.holds_images else (decoded - images).cpu().double()
             )
             parts["squared_errors"].append(errors.square().mean((1, 2, 3)))
-    arrays = {name: torch.cat(part).cpu().double().numpy() for name, part in parts.items() if part}
+    return {name: torch.cat(part).cpu() for name, part in parts.items() if part}
+
+
+def represent_model(
+    model: Model,
+    dataset: Dataset,
+    rows: np.ndarray,
+    reduction: Reduction | None = None,
+    encoded: Encoded | None = None,
+) -> Representation:
+    """`rows` are encoded here, unless they come `encoded`."""
+    arrays = {
+        name: one.double().numpy() for name, one in (encoded or encode_rows(model, dataset, rows)).items()
+    }
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise NonFiniteOutput(f"diverged: the trained model's {name.replace('_', ' ')} are not finite")

@@ -4,9 +4,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
-from dbench.evaluation.representations import represent_model, scored_rows
+from dbench.evaluation.representations import Encoded, encode_rows, represent_model, scored_rows
 from dbench.metrics.scoring import describe_metric, score_representation
 from dbench.models.contract import Model
 from dbench.results.privacy import without_paths
@@ -28,7 +30,25 @@ def outstanding_metrics(record: Record, metrics: MetricSettings) -> dict[str, Ma
     return {name: settings for name, settings in metrics.items() if not is_current(name)}
 
 
-def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSettings) -> None:
+def encode_splits(model: Model, dataset: Dataset, limit: int) -> dict[str, Encoded]:
+    return {
+        split: encode_rows(model, dataset, rows) for split, rows in _scored_splits(dataset, limit).items()
+    }
+
+
+def _scored_splits(dataset: Dataset, limit: int) -> dict[str, np.ndarray]:
+    present = (split for split, prefix in SPLIT_PREFIXES.items() if not prefix or split in dataset.splits)
+    return {split: scored_rows(dataset, limit, split) for split in present}
+
+
+def add_scores(
+    record: Record,
+    model: Model,
+    dataset: Dataset,
+    metrics: MetricSettings,
+    encoded: Mapping[str, Encoded] | None = None,
+) -> None:
+    """`encoded` is what `encode_splits` gave, if a GPU has done that part."""
     started = time.monotonic()
     for name, settings in metrics.items():
         for stale in record["metrics"].get(name, {}).get("scores", ()):
@@ -39,11 +59,9 @@ def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSe
             "skipped": {},
             "failed": {},
         }
-    for split, prefix in SPLIT_PREFIXES.items():
-        if not metrics or (prefix and split not in dataset.splits):
-            continue
-        rows = scored_rows(dataset, record["evaluation"]["rows"], split)
-        representation = represent_model(model, dataset, rows, record["evaluation"].get("reduction"))
+    for split, rows in _scored_splits(dataset, record["evaluation"]["rows"]).items() if metrics else ():
+        prefix, reduction = SPLIT_PREFIXES[split], record["evaluation"].get("reduction")
+        representation = represent_model(model, dataset, rows, reduction, (encoded or {}).get(split))
         report = score_representation(representation, metrics, record["seed"])
         if report.reduction and not prefix:
             record["reduction"] = report.reduction

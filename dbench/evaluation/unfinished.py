@@ -5,8 +5,8 @@ Neither goes into a record, so neither can reach a table.
 
 import json
 import logging
-import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import represent_model, scored_rows
+from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import score_representation
 from dbench.models.contract import Model
 from dbench.results.store import RunFolder, find_unfinished
@@ -24,7 +25,8 @@ from dbench.training.batches import DeviceImages
 from dbench.training.building import with_weights
 from dbench.training.devices import keeping_random_state
 from dbench.training.history import SCORED_ROWS
-from dbench.training.loop import Observer, Trainer
+from dbench.training.loop import Trainer
+from dbench.training.observers import Clock, Errands, Observer
 
 log = logging.getLogger(__name__)
 
@@ -45,32 +47,39 @@ def calibrated_copy(
 class Scores(Observer):
     """Adds the watched metrics to the history every so many steps, and at the last."""
 
-    def __init__(self, every: int, spec: RunSpec, dataset: Dataset, images: DeviceImages) -> None:
-        self.seconds = 0.0
+    def __init__(
+        self, every: int, spec: RunSpec, dataset: Dataset, images: DeviceImages, clock: Clock
+    ) -> None:
+        self._clock = clock
         self._every, self._spec, self._dataset, self._images = every, spec, dataset, images
         # People choose settings by these curves, so test rows are kept out of them where others exist.
         split = "validation" if "validation" in dataset.splits else "test"
         self._rows = scored_rows(dataset, min(_WATCHED_ROWS, spec.evaluation["rows"]), split)
 
-    def after_step(self, trainer: Trainer) -> None:
+    def after_step(self, trainer: Trainer, errands: Errands) -> None:
         if trainer.step % self._every and trainer.step < trainer.settings.steps:
             return
-        started = time.monotonic()
-        try:
-            with keeping_random_state(self._images.device):
-                model = calibrated_copy(self._spec, self._dataset, trainer.model.state_dict(), self._images)
-                representation = represent_model(model, self._dataset, self._rows, self._spec.reduction)
-                report = score_representation(representation, self._spec.watched, self._spec.seed)
-            trainer.history.scores.append(
-                {"step": trainer.step, SCORED_ROWS: len(self._rows), **report.scores}
-            )
+        with self._clock.stopped(), self._harmless(), keeping_random_state(self._images.device):
+            model = calibrated_copy(self._spec, self._dataset, trainer.model.state_dict(), self._images)
+            representation = represent_model(model, self._dataset, self._rows, self._spec.reduction)
+            errands.send(self._score, representation, trainer.step, trainer.history.scores)
+
+    def _score(self, representation: Representation, step: int, scores: list[dict[str, float]]) -> None:
+        with self._harmless():
+            report = score_representation(representation, self._spec.watched, self._spec.seed)
+            scores.append({"step": step, SCORED_ROWS: len(self._rows), **report.scores})
             for name, cause in report.failed.items():
                 log.warning("--score-every: %s failed (%s). Training goes on.", name, cause)
-        except Exception as error:  # watching must not change a run's outcome
+
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
+        """Watching must not change a run's outcome."""
+        try:
+            yield
+        except Exception as error:
             log.warning(
                 "--score-every could not score %s (%s). Training goes on.", self._spec.model["name"], error
             )
-        self.seconds += time.monotonic() - started
 
 
 class Unfinished:

@@ -1,27 +1,28 @@
 """What `--dry-run` and `--estimate` print."""
 
-import itertools
-import statistics
-import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+import torch
 from tqdm import tqdm
 
 from dbench.config.spec import RunSpec, plain
+from dbench.evaluation.trained import dataset_of
+from dbench.execution.dispatch import devices_for, places
 from dbench.execution.jobs import Job
-from dbench.execution.life import Performer
 from dbench.execution.options import Options
 from dbench.execution.plan import Order, needs_fetching
-from dbench.execution.runner import worker_devices
 from dbench.execution.slurm import Request
 from dbench.execution.wording import duration, full_title, seed_ranges
 from dbench.hashing import digest
 from dbench.networks.allocator import keep_freed_memory
 from dbench.plugins import blaming_plugin
+from dbench.training.cohort import Cohort, seconds_per_step
+from dbench.training.guard import NotReplayable
 
-_WARM_UP_STEPS, _TIMED_STEPS = 3, 5
+_TIMED_SECONDS = 0.1
 _STATES = {"train": "to train", "score": "to score", "done": "finished", "failed": "failed"}
 
 
@@ -67,34 +68,34 @@ def describe_cost(orders: Sequence[Order], jobs: Sequence[Job], options: Options
         size = digest([spec.sections()["networks"], spec.training["batch_size"], spec.training["precision"]])
         alike[spec.dataset["name"], spec.dataset["fingerprint"], spec.model["name"], size].append(job)
     here = options if options.executor == "local" else replace(options, device="auto")
-    devices = worker_devices(here, len(remaining), max(job.data_bytes for job in remaining))
+    first, *_ = devices = devices_for(here, remaining)
     keep_freed_memory()  # as in a worker
-    performer = Performer(replace(options, device=devices[0]))
-    lines, costs = [], list[float]()
+    cohort = Cohort(torch.device(first.name), options.threads, options.deterministic, options.compile)
+    lines, costs, shortest = [], list[float](), 0.0
     for (dataset, _, model, _), group in tqdm(sorted(alike.items()), "Timing", unit="row", leave=False):
+        job = group[0].placed_on(first.name)
+        cohort.take_up(dataset_of(job.spec, job.dataset_source))
         with blaming_plugin(model):
-            pace = _seconds_per_step(performer, group[0])
+            pace, together = _pace(cohort, job, min(first.most_runs, -(-len(remaining) // len(devices))))
         costs += (own := [pace * job.steps_left() for job in group])
+        # A cohort fills its GPU, while eager runs each have a worker.
+        shortest += sum(own) / sum(1 if together else device.most_workers for device in devices)
+        manner = f", replayed {together} at a time" if together else ""
         lines.append(
-            f"# {model} on {dataset}: {pace * 1000:.1f} ms a step, {duration(sum(own))} for {len(own)} runs."
+            f"# {model} on {dataset}: {pace * 1000:.2f} ms a step{manner}, {duration(sum(own))} for {len(own)} runs."
         )
-    total = f"# About {duration(sum(costs))} of training, one run at a time on this machine's {devices[0]}"
-    if len(devices) > 1 and options.executor == "local":
-        shortest = max(*costs, sum(costs) / len(devices))
-        total += f"; at best {duration(shortest)} with {len(devices)} at a time"
+    total = f"# About {duration(sum(costs))} of training, with one worker on this machine's {first.name}"
+    if (shortest := max(shortest, *costs)) < 0.99 * sum(costs) and options.executor == "local":
+        total += f"; at best {duration(shortest)} with all"
     return "\n".join([*lines, f"{total}. Validation and scoring come on top.{left_out}"])
 
 
-def _seconds_per_step(performer: Performer, job: Job) -> float:
-    """The median of a few steps. Nothing is written in the results."""
-    with performer.torch_settings():
-        performer.load(job)
-        trainer = performer.trainer(replace(job.spec, training={**job.spec.training, "steps": 10**6}))
-        times = []
-        for _ in itertools.islice(trainer.steps(performer.images("train")), _WARM_UP_STEPS + _TIMED_STEPS):
-            next(trainer.model.parameters()).sum().item()  # waits for the device
-            times.append(time.perf_counter())
-    return statistics.median(end - start for start, end in itertools.pairwise(times[_WARM_UP_STEPS - 1 :]))
+def _pace(cohort: Cohort, job: Job, count: int) -> tuple[float, int]:
+    """The seconds of one seed's step, and how many were replayed together. Nothing is written in the results."""
+    with suppress(NotReplayable):
+        if job.replayed:
+            return seconds_per_step(cohort, job.spec, count, True, _TIMED_SECONDS), count
+    return seconds_per_step(cohort, job.spec, 1, False, _TIMED_SECONDS), 0
 
 
 def settings_as_gin(spec: RunSpec) -> list[str]:
@@ -118,8 +119,9 @@ def settings_as_gin(spec: RunSpec) -> list[str]:
 def _placement(options: Options, pending: int, jobs: Sequence[Job]) -> str:
     if options.executor == "slurm":
         return f"in {Request.of(options).describe(pending)}"
-    devices = worker_devices(options, pending, max((job.data_bytes for job in jobs), default=0))
-    return f"{len(devices)} at a time on {', '.join(dict.fromkeys(devices))}"
+    devices = devices_for(options, jobs)
+    count = min(pending, places(devices, jobs))
+    return f"{count} at a time on {', '.join(device.name for device in devices[:count])}"
 
 
 def _block(spec: RunSpec, status: str, settings: bool) -> str:

@@ -1,30 +1,22 @@
 """A job is one seed of one configuration, with what a worker needs to find its data and code."""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from dbench.config.spec import RunSpec, plain
 from dbench.errors import InputError
 from dbench.evaluation.scores import outstanding_metrics
-from dbench.execution.options import Options
 from dbench.execution.status import noted_step
 from dbench.execution.wording import run_title
 from dbench.plugins import FILE_MODULE_PREFIX
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
+from dbench.training import replay
 
 State = Literal["train", "score", "done", "failed"]
-
-
-class Halt(InputError):
-    """Trouble that every further job would meet too, such as a full disk."""
-
-
-class DeviceFault(InputError):
-    """Trouble with one worker's device, which says nothing about the run. Another worker may do better."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +26,17 @@ class Job:
     folder: RunFolder
     data_bytes: int = 0  # of what it trains on, as a device would hold it
     order_id: str = ""  # of the order that it was planned for
+    replayed: bool = False
+    alone: bool = False  # in its worker, so that any fault there is its own
+
+    @property
+    def in_cohort(self) -> bool:
+        return self.replayed and not self.alone
+
+    def placed_on(self, device: str) -> "Job":
+        if not replay.has_graphs(device) or self.folder.weights.exists():
+            return self
+        return replace(self, replayed=replay.says_replayable(MODELS.get(self.spec.model["name"]).target))
 
     @property
     def out(self) -> Path:
@@ -98,26 +101,12 @@ class Job:
                 return None
         return found
 
-    def as_message(self, options: Options) -> dict[str, Any]:
-        return {
-            "spec": {
-                **self.spec.sections(),
-                "seed": self.spec.seed,
-                "metrics": plain(self.spec.metrics),
-                "watched": plain(self.spec.watched),
-            },
-            "dataset_source": self.dataset_source,
-            "folder": str(self.folder.path.absolute()),
-            "data_bytes": self.data_bytes,
-            "plugins": self.plugins(),
-            "options": asdict(options),
-        }
+    def as_message(self) -> dict[str, Any]:
+        spec = {name: plain(value) for name, value in vars(self.spec).items()}
+        own = {"spec": spec, "folder": str(self.folder.path.absolute())}
+        return {"job": vars(self) | own, "plugins": self.plugins()}
 
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> "Job":
-        return cls(
-            RunSpec(**message["spec"]),
-            message["dataset_source"],
-            RunFolder(Path(message["folder"])),
-            message.get("data_bytes", 0),
-        )
+        job = message["job"]
+        return cls(**job | {"spec": RunSpec(**job["spec"]), "folder": RunFolder(Path(job["folder"]))})

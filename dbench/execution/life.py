@@ -1,225 +1,250 @@
-"""The life of one run, from top to bottom: claim its folder, resume or start, train, save, score, record.
+"""The life of one run, from top to bottom: claim its folder, resume or start, train, save, encode, score, record.
 
-The other files here only decide which runs there are, and where they live.
+The other files here only decide which runs there are, and where they live. On a GPU a life pauses after
+encoding, and a worker on the CPU takes it from there.
 """
 
 import json
 import logging
-import os
-import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from dbench.config.spec import RunSpec
-from dbench.datasets.dataset import Dataset
 from dbench.datasets.outline import outline_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
-from dbench.evaluation.scores import add_scores, outstanding_metrics
+from dbench.evaluation.scores import add_scores, encode_splits, outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, plugin_sources, require_same_code
 from dbench.evaluation.unfinished import Scores
-from dbench.execution.jobs import DeviceFault, Halt, Job
+from dbench.execution.jobs import Job
 from dbench.execution.options import Options
-from dbench.execution.status import holding, noted_step, remove_note, write_note
+from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
 from dbench.execution.wording import run_title
 from dbench.files import is_storage_error, remove_partial_files, write_text
 from dbench.results.plugin_copies import keep_copies
 from dbench.results.privacy import without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
-from dbench.training import checkpoints
-from dbench.training.batches import DeviceImages
-from dbench.training.building import build_model, describe_parameters
+from dbench.training import checkpoints, observers
+from dbench.training.building import describe_parameters
+from dbench.training.cohort import Cohort
 from dbench.training.devices import (
     describe_environment,
     explain_device_fault,
-    full_float32,
     is_device_fault,
     require_working,
 )
+from dbench.training.guard import NotReplayable
 from dbench.training.history import Diverged
 from dbench.training.loop import Trainer
-from dbench.training.observers import Checkpoints, HistoryFile, ProgressNotes, TensorBoard
 from dbench.training.optimisers import CannotResume
 
 log = logging.getLogger(__name__)
 
 
+class Ending(NamedTuple):
+    kind: Literal[
+        "recorded",
+        "encoded",  # what is left is for a CPU
+        "busy",  # another command holds the run
+        "eager",  # it cannot be replayed
+        "raised",  # this is recorded only if the run was alone, as a GPU may report a neighbour's error
+        "blocked",  # by its files or its code, and with no new record
+        "halt",  # every further run would meet this too, as with a full disk
+        "device",  # the device is at fault, and another worker may do better
+    ]
+    text: str = ""
+
+
+Life = Generator[bool, None, Ending]
+
+
 class Performer:
-    """Performs jobs one after another on one device, keeping the last dataset loaded."""
+    """Lives runs on one device, and keeps the last dataset loaded. Unless it `scores`, it stops at their codes."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, scores: bool) -> None:
+        self.company = 1.0  # how many runs share the device, in all workers
+        self._options, self._scores = options, scores
         self._device = torch.device(options.device)
+        self._cohort = Cohort(self._device, options.threads, options.deterministic, options.compile)
         self._loaded_for: Any = None
-        self._dataset: Dataset
-        self._splits: dict[str, DeviceImages] = {}
 
-    def perform(self, job: Job) -> None:
-        """A fault of the run ends up in its record. Trouble with files or code raises InputError instead."""
+    def perform(self, first: Job, more: Callable[[], Iterable[Job] | None]) -> Iterator[tuple[Job, Ending]]:
+        """Until none is left. The jobs that `more` brings between rounds must be on the same dataset."""
+        with self._cohort as cohort:
+            cohort.admit(first, self._life(first), first.replayed)
+            while cohort:
+                for job in more() or ():
+                    cohort.admit(job, self._life(job), job.replayed)
+                yield from cohort.round()
+
+    def _life(self, job: Job) -> Life:
         try:
             require_working(self._device)
         except InputError as error:
-            raise DeviceFault(str(error)) from error
+            return Ending("device", str(error))
         try:
-            with holding(job.folder), self.torch_settings():
-                if job.is_pending(self._options.retry_failed):
-                    self._advance(job)
+            with holding(job.folder):
+                is_pending = job.is_pending(self._options.retry_failed)
+                return (yield from self._advance(job)) if is_pending else Ending("recorded")
+        except Busy:
+            return Ending("busy")
+        except InputError as error:
+            return Ending("blocked", str(error))
         except OSError as error:
-            raise (Halt if is_storage_error(error) else InputError)(
+            return Ending(
+                "halt" if is_storage_error(error) else "blocked",
                 f"Cannot write in {job.folder.path}: {error.strerror or error}. Finished runs are safe. "
-                "Make room or mend the permissions, then repeat the command to resume."
-            ) from error
+                "Make room or mend the permissions, then repeat the command to resume.",
+            )
 
-    def _advance(self, job: Job) -> None:
+    def _advance(self, job: Job) -> Life:
         remove_partial_files(job.folder.path)
         write_note(job.folder, job.spec.steps - job.steps_left())
         try:
             require_same_code(job.spec, job.folder)
-            self.load(job)
+            if self._loaded_for != job.spec.dataset:
+                self._cohort.take_up(dataset_of(job.spec, job.dataset_source))
+                self._loaded_for = job.spec.dataset
             record = job.folder.read()
-            is_trained = record and record["status"] == "ok"
-            write_record(job.folder.record, self._rescored(job, record) if is_trained else self._outcome(job))
+            ending = yield from self._attempt(job, record if record and record["status"] == "ok" else None)
         except (InputError, OSError) as error:
             write_note(job.folder, noted_step(job.folder), without_paths(str(error)))
             raise
-        if job.folder.weights.exists():
-            job.folder.checkpoint.unlink(missing_ok=True)
-        remove_note(job.folder)
+        if ending.text:
+            write_note(job.folder, noted_step(job.folder), without_paths(ending.text))
+        return ending
 
-    def _outcome(self, job: Job) -> Record:
-        job.folder.error_log.unlink(missing_ok=True)
+    def _attempt(self, job: Job, record: Record | None) -> Life:
+        """A fault of the run ends up in its record, but a finished run keeps the `record` that it has."""
         steps, trainer = job.spec.steps, None
         try:
-            if not _sound_file(job.folder.weights, job.spec):
-                self._train(job, trainer := self.trainer(job.spec))
-            return self._scored(job, None)
-        except Diverged as error:
-            job.folder.checkpoint.unlink(missing_ok=True)  # it may be beyond saving too
-            return failed_record(job.spec, error.step, str(error))
-        except NonFiniteOutput as error:
-            return failed_record(job.spec, steps, str(error))
+            if not record:
+                job.folder.error_log.unlink(missing_ok=True)
+                if not _sound_file(job.folder.weights, job.spec):
+                    yield from self._train(job, trainer := self._cohort.trainer(job.spec, job.replayed))
+            return self._score(job, record)
+        except NotReplayable as error:
+            return Ending("eager", str(error))
         except (Exception, SystemExit) as error:
-            if _is_about_files(error, job):
-                raise
             if is_device_fault(error):
-                raise DeviceFault(explain_device_fault(self._device, error)) from error
-            write_text(job.folder.error_log, traceback.format_exc())
-            reached = trainer.step if trainer else steps - job.steps_left()
-            cause = without_paths(f"{type(error).__name__}: {error}")
-            return failed_record(job.spec, min(reached + 1, steps), cause)
+                return Ending("device", explain_device_fault(self._device, error))
+            if _is_about_files(error, job) or (record and isinstance(error, InputError | OSError)):
+                raise
+            cause = f"{type(error).__name__}: {error}"
+            if record:
+                raise InputError(
+                    f"{run_title(job.spec)} could not be scored ({cause}). Its record and weights are kept."
+                ) from error
+            if isinstance(error, Diverged | NonFiniteOutput):
+                job.folder.checkpoint.unlink(missing_ok=True)  # it may be beyond saving too
+                return _recorded(job, failed_record(job.spec, getattr(error, "step", steps), str(error)))
+            if not job.in_cohort:
+                write_text(job.folder.error_log, traceback.format_exc())
+                reached = trainer.step if trainer else steps - job.steps_left()
+                _recorded(job, failed_record(job.spec, min(reached + 1, steps), without_paths(cause)))
+            return Ending("raised")
 
-    def _train(self, job: Job, trainer: Trainer) -> None:
+    def _train(self, job: Job, trainer: Trainer) -> Iterator[bool]:
         """Leave weights.pt and history.csv in the folder, continuing from its checkpoint if it has one."""
-        keep_copies(job.folder, plugin_sources(job.spec))
-        folder, started = job.folder, time.monotonic()
+        folder, options, images = job.folder, self._options, self._cohort.images("train")
+        keep_copies(folder, plugin_sources(job.spec))
+        _codes_file(job).unlink(missing_ok=True)
         if saved := _sound_file(folder.checkpoint, job.spec):
-            torch.set_num_threads(saved["threads"])  # sums round differently at another thread count
+            if self._device.type == "cpu":
+                torch.set_num_threads(saved["threads"])  # sums round differently at another thread count
             try:
                 trainer.restore(saved["trainer"])
-                started = time.monotonic() - saved["seconds"]
             except CannotResume as reason:
                 log.warning("%s starts again. %s", run_title(job.spec), reason)
-
-        options, images = self._options, self.images("train")
-        scores = Scores(options.score_every, job.spec, self._dataset, images) if options.score_every else None
+                saved = None
+        clock = observers.Clock(lambda: self.company, saved or {})
 
         def stamp() -> dict[str, Any]:
-            return {
-                "id": job.spec.id,
-                "spec": json.dumps({**job.spec.sections(), "seed": job.spec.seed}),
-                "seconds": time.monotonic() - started - (scores.seconds if scores else 0),
-                "threads": torch.get_num_threads(),
-            }
+            spec = json.dumps({**job.spec.sections(), "seed": job.spec.seed})
+            return {"id": job.spec.id, "spec": spec, "threads": torch.get_num_threads(), **clock.read()}
 
-        observers = [
-            *([scores] if scores else []),
-            Checkpoints(folder.checkpoint, options.checkpoint_seconds, stamp),
-            ProgressNotes(partial(write_note, folder)),
-            HistoryFile(folder.history),
-            *([TensorBoard(folder.path / "tensorboard")] if options.tensorboard else []),
+        every = options.score_every
+        watching = [
+            clock,
+            *([Scores(every, job.spec, self._cohort.dataset, images, clock)] if every else []),
+            observers.Checkpoints(folder.checkpoint, options.checkpoint_seconds, stamp),
+            observers.ProgressNotes(partial(write_note, folder)),
+            observers.HistoryFile(folder.history),
+            *([observers.TensorBoard(folder.path / "tensorboard")] if options.tensorboard else []),
         ]
-        validation = self.images("validation") if trainer.settings.validate_every else None
-        trainer.train(images, validation, observers)
+        validation = self._cohort.images("validation") if trainer.settings.validate_every else None
+        yield from observers.train(trainer, images, validation, watching)
+        manner = {
+            "compiled": trainer.compiled,
+            "replayed": job.replayed,
+            "runs_on_device": clock.mean_company(),
+        }
         results = {
             "kept_step": trainer.kept_step,
-            "outline": outline_of(self._dataset),
-            "environment": describe_environment(self._device) | {"compiled": trainer.compiled},
+            "outline": outline_of(self._cohort.dataset),
+            "environment": describe_environment(self._device) | manner,
             "model": {name: value.cpu() for name, value in trainer.model.state_dict().items()},
         }
         checkpoints.save(folder.weights, stamp() | results)
         folder.checkpoint.unlink(missing_ok=True)
 
-    def _scored(self, job: Job, record: Record | None) -> Record:
-        model, saved = load_weights(job.spec, job.folder, self._dataset)
+    def _score(self, job: Job, record: Record | None) -> Ending:
+        model, saved = load_weights(job.spec, job.folder, self._cohort.dataset)
         if record is None:
             record = new_record(job.spec)
             record["timings"]["training_seconds"] = round(saved["seconds"], 3)
             record["environment"] = saved["environment"]
-            record["parameters"] = describe_parameters(model, self._dataset)
+            record["parameters"] = describe_parameters(model, self._cohort.dataset)
             record["facts"] = json.loads(json.dumps(model.facts(), allow_nan=False))
             if job.spec.training["validate_every"]:
                 record["facts"]["kept_step"] = saved["kept_step"]
-        add_scores(
-            record, model.to(self._device), self._dataset, outstanding_metrics(record, job.spec.metrics)
+        metrics, rows = outstanding_metrics(record, job.spec.metrics), record["evaluation"]["rows"]
+        if metrics and not self._scores:
+            codes = encode_splits(model.to(self._device), self._cohort.dataset, rows)
+            checkpoints.save(_codes_file(job), {"id": job.spec.id, "codes": {rows: codes}})
+            return Ending("encoded", "trained, and yet to be scored")
+        codes = (_sound_file(_codes_file(job), job.spec) or {}).get("codes", {}).get(rows)
+        add_scores(record, model.to(self._device), self._cohort.dataset, metrics, codes)
+        return _recorded(job, record)
+
+
+def record_death(job: Job, how: str) -> Ending:
+    """For a run that had its worker to itself."""
+    cause, title = f"the worker process {how}", run_title(job.spec)
+    try:
+        with suppress(Busy), holding(job.folder):  # another command may have taken the run over
+            step = job.spec.steps if job.folder.weights.exists() else noted_step(job.folder)
+            if (state := job.state(retry_failed=True)) == "score":  # its record is sound, and stays
+                write_note(job.folder, step, cause)
+                return Ending("blocked", f"{title}: while scoring, {cause}. The weights are kept.")
+            if state == "train":
+                write_record(job.folder.record, failed_record(job.spec, step, cause))
+            remove_note(job.folder)
+    except OSError as error:
+        remedy = "Make room, then repeat the command to resume"
+        return Ending(
+            "halt", f"{title}: {cause}, and that could not be recorded ({error.strerror}). {remedy}."
         )
-        return record
+    return Ending("recorded")
 
-    def _rescored(self, job: Job, record: Record | None) -> Record:
-        """Whatever goes wrong, a finished run keeps its record."""
-        try:
-            return self._scored(job, record)
-        except (InputError, OSError):
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"{run_title(job.spec)} could not be scored ({type(error).__name__}: {error}). "
-                "Its record and weights are kept."
-            ) from error
 
-    def trainer(self, spec: RunSpec) -> Trainer:
-        if self._options.compile:
-            torch.compiler.reset()  # after a few models, torch would quietly stop compiling
-        return Trainer(build_model(spec, self._dataset), spec.seed, self._device, self._options.compile)
+def _recorded(job: Job, record: Record) -> Ending:
+    write_record(job.folder.record, record)
+    if job.folder.weights.exists():
+        job.folder.checkpoint.unlink(missing_ok=True)
+    _codes_file(job).unlink(missing_ok=True)
+    remove_note(job.folder)
+    return Ending("recorded")
 
-    def load(self, job: Job) -> None:
-        if self._loaded_for != job.spec.dataset:
-            self._splits, self._loaded_for = {}, None
-            self._dataset = dataset_of(job.spec, job.dataset_source)
-            self._loaded_for = job.spec.dataset
 
-    def images(self, split: str) -> DeviceImages:
-        if split not in self._splits:
-            rows = self._dataset.splits.get(split, self._dataset.training_rows)
-            self._splits[split] = DeviceImages(self._dataset, rows, self._device)
-        return self._splits[split]
-
-    @contextmanager
-    def torch_settings(self) -> Iterator[None]:
-        """Set for one job and put back after it, as the process may be the user's own."""
-        threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
-        benchmark = torch.backends.cudnn.benchmark
-        if self._options.deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
-        if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
-            torch.backends.cudnn.benchmark = not self._options.deterministic
-        try:
-            with threadpool_limits(self._options.threads), torch.random.fork_rng(devices=[]), full_float32():
-                torch.set_num_threads(self._options.threads)
-                yield
-        finally:
-            torch.set_num_threads(threads)
-            torch.backends.cudnn.benchmark = benchmark
-            if self._options.deterministic:
-                torch.use_deterministic_algorithms(deterministic)
+def _codes_file(job: Job) -> Path:
+    return job.folder.path / ".codes.pt"
 
 
 def _sound_file(path: Path, spec: RunSpec) -> dict[str, Any] | None:
@@ -229,7 +254,7 @@ def _sound_file(path: Path, spec: RunSpec) -> dict[str, Any] | None:
     with suppress(checkpoints.DamagedFile):
         if (saved := checkpoints.load(path))["id"] == spec.id:
             return saved
-    log.warning("%s is damaged or belongs to another run, so this seed is trained again.", path)
+    log.warning("%s is damaged or belongs to another run, so that work is done again.", path)
     path.unlink()
     return None
 

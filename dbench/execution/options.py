@@ -8,8 +8,10 @@ from importlib.util import find_spec
 from dbench.errors import InputError, suggest
 
 EXECUTORS = ("local", "slurm")
-# These networks leave most of a GPU idle.
-RUNS_PER_GPU = 4
+# These networks leave most of a GPU idle. Sixteen replayed runs were no faster than eight.
+RUNS_PER_GPU = 8
+# An eager run is bound by its host, so each has a process and a core.
+WORKERS_PER_GPU = 4
 
 _LEAST = {
     "jobs": 1,

@@ -1,6 +1,6 @@
 """Handing jobs to Slurm as job arrays, through submitit.
 
-Each task of an array runs its share as a local command would, so nothing here needs to stay alive. What is
+Each task of an array gives its share to the dispatcher, so nothing here needs to stay alive. What is
 finished comes from the results folder, and what is queued from `squeue` and the lists in OUT/.slurm/.
 """
 
@@ -22,9 +22,9 @@ from typing import Any
 import filelock
 
 from dbench.errors import InputError
+from dbench.execution.dispatch import Dispatcher
 from dbench.execution.jobs import Job
-from dbench.execution.options import RUNS_PER_GPU, Options
-from dbench.execution.runner import run_locally
+from dbench.execution.options import RUNS_PER_GPU, WORKERS_PER_GPU, Options
 from dbench.execution.wording import run_title
 from dbench.files import write_text
 from dbench.plugins import load_listed
@@ -38,6 +38,8 @@ _ARRAY_SIZE = 1000  # within Slurm's default MaxArraySize
 _NAME_PREFIX = "dbench-"
 # Requeueing and the detection of queued runs depend on these.
 _OWN_OPTIONS = {"array", "error", "job-name", "no-requeue", "nodes", "ntasks", "output", "signal", "time"}
+# sbatch(1) names its variables after its options, except for these.
+_ALIASES = {"array-inx": "array", "timelimit": "time", "req-switch": "switches"}
 _GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task")
 # These describe the cluster or the user's defaults, and not a job that the command happens to run in.
 _KEPT_VARIABLES = ("SBATCH_", "SLURM_ACCOUNT", "SLURM_CLUSTERS", "SLURM_CONF", "SLURM_JWT")
@@ -50,6 +52,7 @@ class Request:
     gpus: int
     runs: int
     minutes: int
+    cpus: int
     options: Options  # of the local command inside it
 
     @classmethod
@@ -70,13 +73,10 @@ class Request:
                 "--slurm-gpus."
             )
         runs = options.slurm_runs_per_job or options.jobs or RUNS_PER_GPU * gpus or 1
-        workers = min(runs, options.jobs or RUNS_PER_GPU * max(gpus, 1))
-        inside = replace(options, device="cuda" if gpus else "cpu", jobs=workers)
-        return cls(gpus, runs, options.slurm_time or _MINUTES, inside)
-
-    @property
-    def cpus(self) -> int:
-        return (self.options.jobs or 1) * self.options.threads
+        # On a GPU, the cores that no worker needs do the scoring.
+        workers = min(runs, options.jobs or WORKERS_PER_GPU * max(gpus, 1))
+        inside = replace(options, device="cuda" if gpus else "cpu", jobs=options.jobs if gpus else workers)
+        return cls(gpus, runs, options.slurm_time or _MINUTES, workers * options.threads, inside)
 
     def describe(self, run_count: int) -> str:
         return (
@@ -87,9 +87,7 @@ class Request:
     def parameters(self) -> dict[str, Any]:
         """For submitit."""
         given = _sbatch_options(self.options)
-        further: dict[str, Any] = {"requeue": True}
-        for name, value in given.items():
-            further[name.replace("-", "_")] = value or True
+        further = {"requeue": True} | {name.replace("-", "_"): value or True for name, value in given.items()}
         return {
             "partition": self.options.slurm_partition,
             "time": self.minutes,
@@ -113,7 +111,18 @@ def _sbatch_options(options: Options) -> dict[str, str]:
             remedy = "Use --slurm-time" if name == "time" else "Remove it"
             raise InputError(f"dbench sets sbatch's --{name} itself. {remedy}.")
         given[name] = value
-    return given
+    flags_are_silent = options.slurm_gpus is None and _reserved_gpus(given) is None
+    return _gpu_variables() | given if flags_are_silent else given
+
+
+def _option_of(name: str) -> str:
+    option = re.sub("^S(BATCH|LURM)_", "", name).lower().replace("_", "-")
+    return "mem" if option.startswith("mem-per-") else _ALIASES.get(option, option)
+
+
+def _gpu_variables() -> dict[str, str]:
+    given = {_option_of(name): value for name, value in os.environ.items() if name.startswith("SBATCH_")}
+    return {name: value for name, value in given.items() if value and _reserved_gpus({name: value})}
 
 
 def _reserved_gpus(given: dict[str, str]) -> int | None:
@@ -123,7 +132,7 @@ def _reserved_gpus(given: dict[str, str]) -> int | None:
         pattern = r"(?:gres[:/])?gpu(?::[^:]+?)??(?::(\d+))?" if name == "gres" else r"(?:[^:]+:)?(\d+)"
         matches = [re.fullmatch(pattern, part) for part in given[name].split(",")]
         if name != "gres" and not all(matches):
-            raise InputError(f"Cannot read --slurm-option {name}. Write it as in {name}=1 or {name}=a100:1.")
+            raise InputError(f"Cannot read {name}={given[name]}. Write it as in {name}=1 or {name}=a100:1.")
         if counts := [int(match[1] or 1) for match in matches if match]:
             totals.append(sum(counts))
     return max(totals, default=None)
@@ -213,10 +222,11 @@ def _submit_array(shares: Sequence[Sequence[Job]], request: Request, folder: Pat
     write_text(folder / f"{name}.json", json.dumps([[job.spec.id for job in share] for share in shares]))
     executor = submitit.SlurmExecutor(folder / name, max_num_timeout=_MOST_TIMEOUTS)
     executor.update_parameters(job_name=name, **request.parameters())
-    messages = [[job.as_message(request.options) for job in share] for share in shares]
+    messages = [[job.as_message() for job in share] for share in shares]
+    task = _Task([os.path.abspath(path) for path in sys.path], request)  # noqa: PTH100
     try:
-        with _outside_any_job():
-            tasks = executor.map_array(_Task([os.path.abspath(path) for path in sys.path]), messages)  # noqa: PTH100
+        with _outside_any_job(request.parameters()):
+            tasks = executor.map_array(task, messages)
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         raise InputError(
             f"Slurm refused the jobs: {' '.join(str(error).split()).rstrip('.')}. Change the --slurm-* flags, "
@@ -229,11 +239,15 @@ def _submit_array(shares: Sequence[Sequence[Job]], request: Request, folder: Pat
 
 
 @contextmanager
-def _outside_any_job() -> Iterator[None]:
+def _outside_any_job(parameters: dict[str, Any]) -> Iterator[None]:
     """Submitted from an interactive job, a new one would inherit its CPU binding, memory and GPUs."""
     import submitit
 
-    kept = {name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)}
+    # A variable would beat the script, so none may speak of what that sets.
+    written = (name for name, value in (parameters | parameters["additional_parameters"]).items() if value)
+    ours = {*_OWN_OPTIONS, *map(_option_of, written), *_gpu_variables(), "cpus-per-gpu", "open-mode", "wait"}
+    defaults = (name for name in os.environ if name.startswith(_KEPT_VARIABLES))
+    kept = {name: os.environ[name] for name in defaults if _option_of(name) not in ours}
     with submitit.helpers.clean_env():
         os.environ.update(kept)
         yield
@@ -244,14 +258,16 @@ class _Task:
     """What a Slurm job runs."""
 
     module_path: list[str]
+    request: Request
 
     def __call__(self, messages: list[dict[str, Any]]) -> None:
         sys.path += [path for path in self.module_path if path not in sys.path]
-        options, jobs = Options(**messages[0]["options"]), list(map(Job.from_message, messages))
+        os.environ["LOKY_MAX_CPU_COUNT"] = str(self.request.cpus)  # not every cluster confines its jobs
+        options, jobs = self.request.options, list(map(Job.from_message, messages))
         for message in messages:
             load_listed(**message["plugins"])
         pending = [job for job in jobs if job.is_pending(options.retry_failed)]
-        problems = run_locally(pending, options) if pending else []
+        problems = Dispatcher(pending, options).run() if pending else []
         for job in jobs:
             problems += job.faults(record) if (record := job.folder.read()) else []
         if problems:

@@ -20,6 +20,7 @@ class AdaGVAE(BetaVAE):
     take the mean of the means and of the variances. The loss is the β-VAE's, averaged over both images.
     """
 
+    replayable = True
     supervision = "weakly_supervised"
 
     def __init__(
@@ -51,6 +52,8 @@ class AdaMLVAE(AdaGVAE):
 
     The merged variance is 2v¹v² / (v¹ + v²), twice that of the plain product, as in disentanglement_lib.
     """
+
+    replayable = True
 
     def merge(self, mean: Tensor, log_variance: Tensor) -> tuple[Tensor, Tensor]:
         weighted = (mean * (-log_variance).softmax(1)).sum(1, keepdim=True)

@@ -41,6 +41,7 @@ class Additive(NonAdditive):
     is as in `non_additive`.
     """
 
+    replayable = True
     decoder: AdditiveDecoder
     latent_blocks: Partition
 

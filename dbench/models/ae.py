@@ -11,6 +11,8 @@ class Autoencoder(Model):
     Loss = R, the protocol's reconstruction loss.
     """
 
+    replayable = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.encoder = context.networks.encoder(context.latent_size)

@@ -19,6 +19,8 @@ class BetaTCVAE(VAE):
     weighted sampling and of disentanglement_lib) or with `stratified` ones.
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

@@ -13,6 +13,8 @@ class BetaVAE(VAE):
     Loss = R + β·KL.
     """
 
+    replayable = True
+
     def __init__(self, context: Context, *, beta: NonNegativeFloat = 4.0) -> None:
         super().__init__(context)
         self.beta = beta

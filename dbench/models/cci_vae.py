@@ -14,6 +14,8 @@ class CCIVAE(VAE):
     nats over the first `ramp` share of the steps.
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

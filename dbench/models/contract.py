@@ -95,6 +95,9 @@ class Model(nn.Module):
     latent_blocks: tuple[tuple[int, ...], ...] | None = None
     # If False there is no `loss`: `calibrate` does all the fitting, and gets images under every protocol.
     takes_steps: ClassVar[bool] = True
+    # True promises that a step changes only tensors on the device, in place, and never waits for their values.
+    # A GPU then replays it from a CUDA graph. It is not inherited: each class says so for itself.
+    replayable: ClassVar[bool] = False
     # Identifies weights that come from elsewhere. It is part of a run's id, and checked whenever it is opened.
     weights_digest: str | None = None
     # What the record holds in place of some settings that were given, as it may hold no path.

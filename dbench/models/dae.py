@@ -36,6 +36,7 @@ class DAE(Model):
     whole. Both aids need `normalisation`, which fixes the range, and do nothing without it.
     """
 
+    replayable = True
     scales: Tensor
 
     def __init__(

@@ -14,6 +14,8 @@ class DIPVAEI(VAE):
     Loss = R + KL + λ·Σ_{j≠k} S_jk² + `diagonal_factor`·λ·Σ_j (S_jj − 1)², with S = Cov(μ) over the batch.
     """
 
+    replayable = True
+
     def __init__(
         self, context: Context, *, weight: NonNegativeFloat = 10.0, diagonal_factor: NonNegativeFloat = 10.0
     ) -> None:
@@ -39,6 +41,8 @@ class DIPVAEII(DIPVAEI):
 
     S = Cov(μ) + diag(mean posterior variance).
     """
+
+    replayable = True
 
     def __init__(
         self, context: Context, *, weight: NonNegativeFloat = 10.0, diagonal_factor: NonNegativeFloat = 1.0

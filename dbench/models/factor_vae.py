@@ -17,6 +17,8 @@ class FactorVAE(VAE):
     from the same codes with each column shuffled (class 1).
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

@@ -17,6 +17,8 @@ class HessianVAE(VAE):
     Loss = R + KL + λ·Σ_layers mean over images and units of 2·Σ_{j≠k} H_jk², on the decoder's hidden activations.
     """
 
+    replayable = True
+
     def __init__(self, context: Context, *, weight: NonNegativeFloat = 10.0) -> None:
         super().__init__(context)
         self.weight = weight

@@ -17,6 +17,7 @@ class HFS(BetaVAE):
     no more). The work grows as the cube of the batch size.
     """
 
+    replayable = True
     latent_pairs: Tensor
 
     def __init__(

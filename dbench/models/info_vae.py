@@ -15,6 +15,8 @@ class InfoVAE(VAE):
     Loss = R + KL + λ·MMD(samples, draws from the prior), the form in Table 3 of Cha and Thiyagalingam.
     """
 
+    replayable = True
+
     def __init__(
         self, context: Context, *, mmd_weight: NonNegativeFloat = 100.0, kernel: Kernel = "rbf"
     ) -> None:

@@ -21,6 +21,7 @@ class LSBDVAE(Model):
     widest gap between training angles, which keeps a factor that is not cyclic in one piece.
     """
 
+    replayable = True
     cuts: Tensor
 
     def __init__(self, context: Context) -> None:

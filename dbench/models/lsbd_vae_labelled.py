@@ -42,6 +42,8 @@ class LSBDVAEPairs(_LabelledLSBDVAE):
     The pairs cover `labelled_share` of the images. `weight` is λ.
     """
 
+    replayable = True
+
     def __init__(
         self, context: Context, *, weight: NonNegativeFloat = 100.0, labelled_share: Fraction = 1.0
     ) -> None:
@@ -55,6 +57,8 @@ class LSBDVAEPaths(_LabelledLSBDVAE):
 
     There are `paths` walks of `path_length` images. A move shifts one factor by ±`stride` values. `weight` is λ.
     """
+
+    replayable = True
 
     def __init__(
         self,

@@ -21,6 +21,8 @@ class Masked(Additive):
     f(z) = Σ_B m_B(z) ⊙ f_B(z_B), with m = softmax over blocks of a_B(z_B): equation 1 of Lachapelle et al. 2023.
     """
 
+    replayable = True
+
     def make_decoder(self) -> MaskedDecoder:
         channels = self.context.image_shape[0] + 1
         networks = [self.context.networks.decoder(len(block), channels) for block in self.latent_blocks]

@@ -21,6 +21,8 @@ class NonAdditive(Model):
     first half of training: a Gaussian `blur` of the residual (sd in pixels), and `code_noise` (sd).
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

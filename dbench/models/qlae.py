@@ -16,6 +16,8 @@ class QLAE(QuantisedAutoencoder):
     w·mean (sg(e) − q)² + w·mean (e − sg(q))². Decoupled `weight_decay` on the weight matrices is part of the method.
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

@@ -33,6 +33,7 @@ class TorusVAE(Model):
     A latent whose median r is under 0.5 is dead, and its code is constant.
     """
 
+    replayable = True
     cuts: Tensor
     live: Tensor
 
@@ -89,7 +90,8 @@ class TorusVAE(Model):
         vectors = torch.cat(
             [self.vectors(one)[0] for one in training_images.sample(_CALIBRATION_IMAGES, 256)]
         )
-        self.live.copy_(vectors.norm(dim=2).median(0).values >= _LEAST_LIVE_PRECISION)
+        # The lower median, by sorting: CUDA's median has no deterministic kernel.
+        self.live.copy_(vectors.norm(dim=2).sort(0).values[(len(vectors) - 1) // 2] >= _LEAST_LIVE_PRECISION)
         ordered, held = _turns(vectors).sort(0).values, max(1, int(_GAP_SHARE * len(vectors)))
         widths, starts = (torch.cat([ordered[held:], ordered[:held] + 1]) - ordered).max(0)
         self.cuts.copy_(ordered.gather(0, starts[None])[0] + widths / 2)

@@ -22,6 +22,8 @@ class Tripod(QuantisedAutoencoder):
     image's probes cross no kink and its denominator is zero, so by default both parts are averaged over the batch.
     """
 
+    replayable = True
+
     def __init__(
         self,
         context: Context,

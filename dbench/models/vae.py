@@ -31,6 +31,8 @@ class VAE(Model):
     A variant overrides `regulariser`.
     """
 
+    replayable = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.encoder = context.networks.encoder(2 * context.latent_size)

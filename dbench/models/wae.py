@@ -15,6 +15,8 @@ class WAE(Autoencoder):
     Loss = R + λ·MMD(codes, draws from the prior). The original's λ goes with squared error, and does not carry over.
     """
 
+    replayable = True
+
     def __init__(
         self, context: Context, *, mmd_weight: NonNegativeFloat = 10.0, kernel: Kernel = "imq"
     ) -> None:

@@ -13,12 +13,12 @@ _FACTORS = 32  # a product of this many numbers in [1/2, 1] is far from underflo
 
 
 def to_unit_range(images: Tensor) -> Tensor:
-    """uint8 B x H x W x C as float32 B x C x H x W in [0, 1]. The memory stays channels-last.
+    """uint8 B x H x W x C as float32 B x C x H x W in [0, 1]. On a CPU the memory stays channels-last.
 
     Real values, which come as floats, keep their own range.
     """
-    # On MPS, batch norm's backward pass fails on channels-last memory, or gives wrong gradients.
-    layout = torch.contiguous_format if images.device.type == "mps" else torch.preserve_format
+    # cuDNN's float32 kernels are faster in NCHW, and on MPS batch norm's gradients have been wrong without it.
+    layout = torch.preserve_format if images.is_cpu else torch.contiguous_format
     floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True, memory_format=layout)
     return floats if images.is_floating_point() else floats.div_(255)
 

@@ -25,6 +25,7 @@ class DeviceImages:
 
     def __init__(self, dataset: Dataset, rows: np.ndarray, device: torch.device) -> None:
         self._dataset, self._rows, self.device = dataset, rows, device
+        self._projected: dict[str, DeviceImages] = {}
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -34,11 +35,13 @@ class DeviceImages:
             projection.fit(observation, self._dataset)
 
     def observed(self, observation: Observation) -> "DeviceImages":
-        """The same rows, as a fitted `observation` has them."""
+        """The same rows, as a fitted `observation` has them. Runs with one projection share one copy."""
         if not isinstance(observation, Components):
             return self
-        coefficients = projection.coefficients(observation, self._dataset)
-        return _DeviceCoefficients(self._dataset, self._rows, self.device, coefficients)
+        if (key := projection.identity(observation, self._dataset)) not in self._projected:
+            coefficients = projection.coefficients(observation, self._dataset)
+            self._projected[key] = _DeviceCoefficients(self._dataset, self._rows, self.device, coefficients)
+        return self._projected[key]
 
     def shuffled(self, batch_size: int, seed: int, first_step: int = 0) -> Iterator[Tensor]:
         """Endless full batches. Each epoch's order follows from the seed, so resuming needs no state."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
 from dbench.version import __version__
@@ -287,6 +288,27 @@ def full_float32() -> Iterator[None]:
             operator.fp32_precision = "none"  # one that followed its backend's setting goes on doing so
             if operator.fp32_precision != precision:
                 operator.fp32_precision = precision
+
+
+@contextmanager
+def training_settings(device: torch.device, threads: int, deterministic: bool) -> Iterator[None]:
+    """Torch's global state as training needs it, put back afterwards, as the process may be the user's own."""
+    before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    benchmark = torch.backends.cudnn.benchmark
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = not deterministic
+    try:
+        with threadpool_limits(threads), torch.random.fork_rng(devices=[]), full_float32():
+            torch.set_num_threads(threads)
+            yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = benchmark
+        if deterministic:
+            torch.use_deterministic_algorithms(before[1])
 
 
 def device_of(module: torch.nn.Module) -> torch.device:

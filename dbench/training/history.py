@@ -65,13 +65,14 @@ class History:
         return loss | (dict(list(self.scores[-1].items())[2:3]) if self.scores else {})
 
     def as_csv(self) -> str:
-        scored = {name: None for row in self.scores for name in row if name != "step"}
+        scores = list(self.scores)  # another thread may be adding one
+        scored = {name: None for row in scores for name in row if name != "step"}
         by_step = {
             row["step"]: {f"logged_{name}" if name in scored else name: value for name, value in row.items()}
             for row in self.rows
         }
         columns = {"step": None} | {name: None for row in by_step.values() for name in row} | scored
-        for row in self.scores:
+        for row in scores:
             by_step[row["step"]] = by_step.get(row["step"], {}) | row
         text = io.StringIO()
         writer = csv.DictWriter(text, list(columns), lineterminator="\n")

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,24 +14,19 @@ from dbench.training.batches import DeviceImages
 from dbench.training.devices import random_state, set_random_state
 from dbench.training.history import Diverged, History
 from dbench.training.optimisers import Optimisers
-
-
-class Observer:
-    """Watches a Trainer, and changes nothing that its weights depend on."""
-
-    def after_step(self, trainer: "Trainer") -> None:
-        """`trainer.step` steps are done."""
-
-    def at_end(self, trainer: "Trainer") -> None:
-        """Training is over, for whatever reason."""
+from dbench.training.replay import Replay
 
 
 class Trainer:
     """Takes a model through its steps. `state()` after any step is enough to continue bit for bit."""
 
-    def __init__(self, model: Model, seed: int, device: torch.device, compiled: bool = False) -> None:
+    def __init__(
+        self, model: Model, seed: int, device: torch.device, compiled: bool = False, replayed: bool = False
+    ) -> None:
         self.model = model.to(device).train()
-        if device.type == "cuda":
+        if (
+            device.type == "cuda" and model.context.training.precision == "bfloat16"
+        ):  # float32 is faster in NCHW
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device.type in ("cuda", "mps"):  # building the model seeded the CPU alone
             torch.get_device_module(device).manual_seed(stream_seed(seed, "initialisation"))
@@ -43,21 +38,15 @@ class Trainer:
         self.optimisers = Optimisers(model)
         self._device_step = torch.zeros((), dtype=torch.int64, device=device)
         self._best: dict[str, Any] | None = None
-        mode = "reduce-overhead" if device.type == "cuda" else None  # CUDA graphs
-        self._loss = torch.compile(model.loss, mode=mode) if compiled else model.loss
+        self.replay = Replay(model, self.optimisers, device, compiled) if replayed else None
+        mode = (
+            "reduce-overhead" if device.type == "cuda" and not replayed else None
+        )  # the compiler's own graphs
+        self._loss = torch.compile(model.loss, mode=mode, dynamic=False) if compiled else model.loss
 
-    def train(
-        self, images: DeviceImages, validation: DeviceImages | None, observers: Sequence[Observer]
-    ) -> None:
-        try:
-            for _ in self.steps(images, validation):
-                for observer in observers:
-                    observer.after_step(self)
-        finally:
-            for observer in observers:
-                observer.at_end(self)
-
-    def steps(self, images: DeviceImages, validation: DeviceImages | None = None) -> Iterator[int]:
+    def steps(
+        self, images: DeviceImages, validation: DeviceImages | None = None
+    ) -> Generator[int, None, None]:
         """Train to the end, yielding the count of finished steps after each."""
         observation = self.model.context.observation
         if self.step == 0:
@@ -69,12 +58,19 @@ class Trainer:
             torch.manual_seed(stream_seed(self._seed, "noise"))
         batches = self.batches(images)
         every = self.settings.validate_every
-        while self.model.takes_steps and self.step < self.settings.steps:
-            losses = self.take_step(next(batches))
-            self.history.add(self.step, losses)
-            if validation and every and (self.step % every == 0 or self.step == self.settings.steps):
-                self._keep_if_best(validation)
-            yield self.step
+        try:
+            while self.model.takes_steps and self.step < self.settings.steps:
+                losses = self.take_step(next(batches))
+                self.history.add(self.step, losses)
+                if validation and every and (self.step % every == 0 or self.step == self.settings.steps):
+                    self._keep_if_best(validation)
+                yield self.step
+            if self.replay:
+                self.replay.require_unchanged()
+        finally:
+            if self.replay:
+                self.replay.release()
+                self.replay = None
         self._finish(images)
 
     def batches(self, images: DeviceImages) -> Iterator[Tensor | Groups]:
@@ -85,14 +81,19 @@ class Trainer:
     def take_step(self, batch: Tensor | Groups) -> Losses:
         """One update, with no wait for the device."""
         self.optimisers.set_rates(self.step)
+        losses = self.replay.take_step(self._update, batch) if self.replay else self._update(batch)
+        self.step += 1
+        return losses
+
+    def _update(self, batch: Tensor | Groups) -> Losses:
+        """What a graph holds."""
         losses = self._loss(batch, self._device_step)
         if not isinstance(losses, Losses) or len(losses.objectives) != len(self.optimisers):
             raise TypeError("loss() must return dbench.Losses(...), with one objective for each optimiser")
         self.optimisers.update(losses.objectives)
         with torch.no_grad():
             self.model.after_update(self._device_step)
-        self.step += 1
-        self._device_step += 1
+        self._device_step.add_(1)
         return losses
 
     @property
@@ -100,6 +101,8 @@ class Trainer:
         return self._best["step"] if self._best else self.step
 
     def state(self) -> dict[str, Any]:
+        if self.replay:
+            self.replay.require_unchanged()
         return {
             "step": self.step,
             "model": self.model.state_dict(),

@@ -40,10 +40,16 @@ def component_count(dataset: Dataset, wanted: int) -> int:
 def fit(components: Components, dataset: Dataset) -> None:
     """Give `components` the projection of the training images. No factor is read, and no seed has a say."""
     rows = np.sort(np.random.default_rng(0).permutation(dataset.training_rows)[:_FITTED_IMAGES])
-    identity = digest([dataset.fingerprint, rows.tolist(), components.count])
-    key = f"{dataset.name}-axes-v{_VERSION}-{identity[:16]}"
+    fitted_on = digest([dataset.fingerprint, rows.tolist(), components.count])
+    key = f"{dataset.name}-axes-v{_VERSION}-{fitted_on[:16]}"
     stored = torch.from_numpy(cached_array(key, lambda: _fitted(dataset, rows, components.count)))
     components.adopt(mean=stored[0, 1:], axes=stored[1:, 1:], unit=stored[0, 0], variances=stored[1:, 0])
+
+
+def identity(components: Components, dataset: Dataset) -> str:
+    """By the axes themselves, so that a run resumed on another machine goes on with its own."""
+    axes = hashlib.sha256(components.axes.cpu().numpy().data).hexdigest()
+    return digest([dataset.fingerprint, axes, components.unit.item()])
 
 
 def coefficients(components: Components, dataset: Dataset) -> np.ndarray:
@@ -56,11 +62,7 @@ def coefficients(components: Components, dataset: Dataset) -> np.ndarray:
             for images in _batches(dataset, np.arange(len(dataset))):
                 yield on_cpu.observe(images).numpy().view(np.uint8)
 
-    # By the axes themselves, so that a run resumed on another machine goes on with its own.
-    identity = digest(
-        [dataset.fingerprint, hashlib.sha256(on_cpu.axes.numpy().data).hexdigest(), on_cpu.unit.item()]
-    )
-    key = f"{dataset.name}-components-v{_VERSION}-{identity[:16]}"
+    key = f"{dataset.name}-components-v{_VERSION}-{identity(on_cpu, dataset)[:16]}"
     return np.asarray(cached_images(key, (len(dataset), 1, 4 * components.count), slabs)).view(np.float32)
 
 

@@ -201,9 +201,7 @@ def test_the_search_survives_submit_and_unequal_budgets_are_pointed_out(capsys):
         "height",
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "dbench.training.loop.Trainer.train", lambda *_: None
-        )  # 8,000 steps change nothing here
+        patch.setattr("dbench.training.observers.train", lambda *_: ())  # 8,000 steps change nothing here
         assert main([*real, "--trials", "3"]) == 0
         assert main([*real, "--trials", "2", "--bind", "dial.other=2"]) == 0
     submit = ["submit", "results", "--plugin", "dial.py"]

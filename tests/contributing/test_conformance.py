@@ -61,7 +61,7 @@ def failures(body):
 @pytest.mark.parametrize("model", MODELS.names())
 def test_every_built_in_conforms(model):
     findings = list(check_models(model))
-    assert len(findings) == 7
+    assert len(findings) == 8
     assert [one for one in findings if one.outcome != "ok"] == []
 
 

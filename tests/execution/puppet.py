@@ -1,9 +1,6 @@
-"""A plugin that misbehaves on cue, and logs what it did. Its cues are files in the folder $PUPPET."""
+"""A plugin that misbehaves on cue, and logs what it did."""
 
 import os
-import signal
-import time
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,30 +9,7 @@ import dbench
 from dbench.datasets.cache import cached_images
 from dbench.hashing import stream_seed
 from dbench.models.vae import VAE
-
-
-def follow(cue):
-    """Do what the file `cue` says, if there is one."""
-    path = Path(os.environ["PUPPET"], cue)
-    action = path.read_text() if path.exists() else None
-    if action == "wait":
-        note(f"{cue}.waiting", os.getpid())
-        while path.exists():
-            time.sleep(0.02)
-    elif action == "crash":
-        raise RuntimeError(f"cannot open {path}")
-    elif action == "no memory":
-        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 20.00 MiB")
-    elif action == "interrupt":
-        raise KeyboardInterrupt
-    elif action == "die":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return action
-
-
-def note(log, value):
-    with Path(os.environ["PUPPET"], log).open("a") as stream:
-        stream.write(f"{value}\n")
+from tests.execution.cues import follow, note
 
 
 @dbench.register_model("puppet")

@@ -40,6 +40,7 @@ class Command:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            env=os.environ | {"PYTHONPATH": str(PLUGIN.parents[2])},  # for the plugin's cues
             **options,
         )
         self.pid = self.process.pid
@@ -62,10 +63,11 @@ class Command:
 class Stage:
     def __init__(self, folder):
         self.folder, self.out, self.commands = folder, folder / "results", []
+        self.settings = ["--bind", "puppet.weight=3"]
 
     def arguments(self, *flags):
         request = "run --model puppet --dataset specks --protocol smoke --metrics fickle --device cpu"
-        settings = ["--bind", "puppet.weight=3", "--checkpoint-seconds", "0"]
+        settings = [*map(str, self.settings), "--checkpoint-seconds", "0"]
         return [
             *request.split(),
             *settings,
@@ -119,9 +121,12 @@ class Stage:
     def record(self, seed):
         return json.loads((self.run(seed) / "result.json").read_text())
 
+    def weights(self, seed):
+        return checkpoints.load(self.run(seed) / "weights.pt")
+
     def result(self, seed):
         """All that must not depend on how the seed was executed."""
-        weights = checkpoints.load(self.run(seed) / "weights.pt")["model"]
+        weights = self.weights(seed)["model"]
         record = self.record(seed)
         assert record["status"] == "ok"
         exact = {name: value.numpy().tobytes() for name, value in weights.items()}

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-from contextlib import nullcontext
 
 import pytest
 
@@ -108,19 +107,17 @@ def test_a_crash_while_adding_scores_keeps_the_record(stage, capsys):
     assert "RuntimeError" in run["cause"]
 
 
-def test_an_error_in_a_driver_thread_ends_the_command_and_its_workers(stage, monkeypatch):
+def test_an_error_in_the_dispatcher_ends_the_command_and_its_workers(stage, monkeypatch):
     workers = []
 
-    def following(self, job):
-        if job.spec.seed == 1:
-            workers.append(stage.waiter("seed-0-step-2"))
-            raise ZeroDivisionError
-        return nullcontext()
+    def follow(self, jobs):
+        workers.append(stage.waiter("seed-0-step-2"))
+        raise ZeroDivisionError
 
-    monkeypatch.setattr(Progress, "following", following)
+    monkeypatch.setattr(Progress, "follow", follow)
     stage.cue("seed-0-step-2", "wait")
     with pytest.raises(ZeroDivisionError):
-        stage.on_workers("--seeds", 2, "--jobs", 2)
+        stage.on_workers("--seeds", 2)
     with pytest.raises(ProcessLookupError):
         os.kill(workers[0], 0)
     assert stage.states() == ["stopped", "planned"]

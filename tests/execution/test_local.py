@@ -1,11 +1,12 @@
 """How work is spread, and that the spreading changes no result."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from dbench.execution import runner
+from dbench.execution import dispatch
 from dbench.execution.options import Options
 
 
@@ -47,21 +48,24 @@ def test_a_run_resumes_with_the_thread_count_that_it_began_with(stage, undisturb
 @pytest.mark.parametrize(
     ("devices", "options", "expected"),
     [
-        (["cpu"], {}, ["cpu"] * 16),
-        (["cpu"], {"threads": 5}, ["cpu"] * 3),
-        (["cpu"], {"threads": 32}, ["cpu"]),
-        (["cpu"], {"jobs": 99}, ["cpu"] * 20),
-        (["cuda:0", "cuda:1"], {}, ["cuda:0", "cuda:1"] * 4),
-        (["cuda:0", "cuda:2"], {}, ["cuda:0", "cuda:2", "cuda:0", "cuda:2", "cuda:0", "cuda:0"]),
-        (["cuda:2"], {"jobs": 3}, ["cuda:2"] * 3),
+        (["cpu"], {}, [(16, 16)]),
+        (["cpu"], {"threads": 5}, [(3, 3)]),
+        (["cpu"], {"threads": 32}, [(1, 1)]),
+        (["cpu"], {"jobs": 99}, [(99, 99)]),
+        (["cuda:0", "cuda:1"], {}, [(8, 4), (8, 4)]),
+        (["cuda:0", "cuda:1"], {"threads": 16}, [(8, 1), (8, 1)]),
+        (["cuda:0", "cuda:2"], {}, [(8, 4), (8, 2)]),
+        (["cuda:0", "cuda:2"], {"jobs": 7}, [(4, 4), (3, 3)]),
+        (["cuda:0", "cuda:2"], {"jobs": 1}, [(1, 1)]),
     ],
 )
-def test_workers_fill_the_cores_or_the_gpus(monkeypatch, devices, options, expected):
-    monkeypatch.setattr(runner, "choose_devices", lambda request: devices)
-    monkeypatch.setattr(runner, "cpu_count", lambda: 16)
+def test_the_most_runs_and_workers_of_each_device(monkeypatch, devices, options, expected):
+    monkeypatch.setattr(dispatch, "choose_devices", lambda request: devices)
+    monkeypatch.setattr(dispatch, "cpu_count", lambda: 16)
     free = {"cuda:0": 80, "cuda:1": 80, "cuda:2": 13}
-    monkeypatch.setattr(runner, "workers_that_fit", lambda device, size: free[device] // size)
-    assert runner.worker_devices(Options(**options), 20, data_bytes=6) == expected
+    monkeypatch.setattr(dispatch, "workers_that_fit", lambda device, size: free[device] // size)
+    found = dispatch.devices_for(Options(**options), [SimpleNamespace(data_bytes=6, plugins=dict)])
+    assert [(one.most_runs, one.most_workers) for one in found] == expected
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -69,6 +73,6 @@ def test_cpu_affinity_is_respected():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
     try:
-        assert runner.worker_devices(Options(device="cpu"), 20) == ["cpu"]
+        assert dispatch.devices_for(Options(device="cpu"), [])[0].most_runs == 1
     finally:
         os.sched_setaffinity(0, allowed)

@@ -19,7 +19,7 @@ SANDBOX = Path(__file__).parents[2] / "tools" / "slurm-sandbox"
     ("options", "expected"),
     [
         ({}, (1, 1, 0, "cpu")),
-        ({"device": "cuda"}, (4, 4, 1, "cuda")),
+        ({"device": "cuda"}, (8, 4, 1, "cuda")),
         ({"slurm_gpus": 2, "slurm_runs_per_job": 40}, (40, 8, 2, "cuda")),
         ({"jobs": 3, "threads": 2}, (3, 6, 0, "cpu")),
         ({"jobs": 8, "slurm_runs_per_job": 2}, (2, 2, 0, "cpu")),
@@ -53,7 +53,7 @@ def test_what_a_job_asks_for(options, expected):
 )
 def test_gpus_from_an_sbatch_option_are_used_and_not_asked_for_twice(option, gpus, device):
     request = Request.of(Options(executor="slurm", device=device, slurm_option=option))
-    assert (request.gpus, request.runs, request.options.device) == (gpus, 4 * gpus, "cuda")
+    assert (request.gpus, request.runs, request.options.device) == (gpus, 8 * gpus, "cuda")
     assert request.parameters()["gpus_per_node"] is None
 
 
@@ -71,9 +71,9 @@ def test_a_reserved_gpu_is_left_idle_on_request():
     assert (request.options.device, request.parameters()["additional_parameters"]["gres"]) == ("cpu", "gpu:1")
 
 
-def test_a_job_inherits_the_users_defaults_but_not_the_job_it_was_submitted_from(
-    stage, tmp_path, monkeypatch
-):
+@pytest.fixture
+def submitted(stage, tmp_path, monkeypatch):
+    """Submits under some variables, and gives those that reach sbatch, and the script's directives."""
     programs, seen = tmp_path / "programs", tmp_path / "seen"
     programs.mkdir()
     for name in ("sbatch", "squeue", "srun"):
@@ -82,13 +82,47 @@ def test_a_job_inherits_the_users_defaults_but_not_the_job_it_was_submitted_from
         )
         (programs / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
-    for name in ("SLURM_CPU_BIND", "SLURM_MEM_PER_NODE", "SLURM_CONF", "SBATCH_ACCOUNT"):
-        monkeypatch.setenv(name, "set")
-    flags = ["--executor", "slurm", "--device", "cuda", "--slurm-option", "gres=gpu:a100:1"]
-    assert stage.on_workers(*flags) == 0
-    assert sorted(re.findall(r"(\w+)=set", seen.read_text())) == ["SBATCH_ACCOUNT", "SLURM_CONF"]
-    assert re.findall(r"#SBATCH (--g.*)", seen.read_text()) == ["--gres=gpu:a100:1"]
-    assert os.environ["SLURM_CPU_BIND"] == "set"
+
+    def submit(variables, flags):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        assert stage.on_workers("--executor", "slurm", "--device", "auto", *flags.split()) == 0
+        assert all(os.environ[name] == value for name, value in variables.items())
+        text = seen.read_text()
+        return set(re.findall(r"^(S\w+)=", text, re.M)), re.findall(r"#SBATCH --(.*)", text)
+
+    return submit
+
+
+def test_a_job_inherits_the_users_defaults_but_not_the_job_it_was_submitted_from(submitted):
+    kept = {"SLURM_CONF", "SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_MEM_PER_NODE"}
+    variables = dict.fromkeys({"SLURM_CPU_BIND", "SLURM_MEM_PER_NODE", *kept}, "set")
+    passed, directives = submitted(variables, "--device cuda --slurm-option gres=gpu:a100:1")
+    assert passed == kept
+    assert [one for one in directives if one.startswith("g")] == ["gres=gpu:a100:1"]
+
+
+def test_no_variable_overrides_what_dbench_sets(submitted):
+    names = "TIMELIMIT JOB_NAME ARRAY_INX OUTPUT ERROR OPEN_MODE SIGNAL NO_REQUEUE WAIT CPUS_PER_GPU PARTITION QOS"
+    variables = {f"SBATCH_{name}": "1" for name in (*names.split(), "MEM_PER_CPU", "GPUS", "ACCOUNT")}
+    flags = "--slurm-time 600 --slurm-partition a --slurm-gpus 2 --slurm-option qos=b --slurm-option mem=1G"
+    passed, directives = submitted(variables | {"SBATCH_GRES": "tmp:10G"}, flags)
+    assert passed == {"SBATCH_ACCOUNT", "SBATCH_GRES"}
+    assert {"time=600", "gpus-per-node=2"} <= set(directives)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("GRES", "gpu:a100:2"), ("GPUS", "2"), ("GPUS_PER_NODE", "2"), ("GPUS_PER_TASK", "2")],
+)
+def test_gpus_from_a_variable_are_used_unless_a_flag_says_otherwise(monkeypatch, variable, value):
+    monkeypatch.setenv(f"SBATCH_{variable}", value)
+    request = Request.of(Options(executor="slurm"))
+    assert (request.gpus, request.runs, request.options.device) == (2, 16, "cuda")
+    asked = request.parameters()
+    assert (asked["gpus_per_node"], asked["additional_parameters"][variable.lower()]) == (None, value)
+    for flags in ({"slurm_gpus": 1}, {"slurm_option": "gres=gpu:1"}):
+        assert Request.of(Options(executor="slurm", **flags)).gpus == 1
 
 
 @pytest.mark.parametrize(
@@ -193,7 +227,9 @@ def test_an_array_is_submitted_once_and_survives_preemption(stage, undisturbed, 
 
 
 @pytest.mark.slow
-def test_a_job_requeues_itself_at_its_time_limit(stage, undisturbed, cluster):
+def test_a_job_requeues_itself_at_its_time_limit(stage, undisturbed, cluster, monkeypatch):
+    monkeypatch.setenv("SBATCH_TIMELIMIT", "600")
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
     stage.cue("seed-0-step-8", "wait")
     assert cluster.dbench("--slurm-time", 3)[0] == 0
     (job,) = cluster.queue()

@@ -15,7 +15,7 @@ from dbench.config.overrides import Overrides
 from dbench.config.protocol import protocol_values, shared_sections
 from dbench.config.resolve import with_data
 from dbench.config.spec import RunSpec
-from dbench.contributing.checks.device_safety import check_device_safety
+from dbench.contributing.checks.device_safety import check_device_safety, check_replay
 from dbench.contributing.checks.trial import CPU, PROBE_NAME, Fault, Trial, probe_dataset
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
@@ -95,6 +95,7 @@ class _Suite:
             "reproducible seeds": (self._reproducible_seeds, "finite loss"),
             "save and resume": (self._save_and_resume, "reproducible seeds"),
             "device safety": (lambda: check_device_safety(self._trained), "finite loss"),
+            "replay": (lambda: check_replay(self._trained), "device safety"),
         }
         model, passed = self._spec.model["name"], dict[str, bool]()
         for name, (check, needed) in checks.items():

@@ -1,25 +1,39 @@
-"""Finding out, with no GPU, whether a model would run on one without stalling it.
+"""Finding out, with no GPU, whether a model would run on one without stalling it, and could be replayed there.
 
 The model goes to PyTorch's meta device, whose tensors have shapes but no values, and every operation is watched.
 """
 
 import copy
 import dataclasses
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from dbench.contributing.checks.trial import Fault, Trial
 from dbench.networks.dispatch import stock_layers
+from dbench.plugins import place_in_plugin
 from dbench.training.batches import read_images
 from dbench.training.building import build_model
+from dbench.training.guard import Guard, NotReplayable
 from dbench.training.loop import Trainer
+from dbench.training.replay import EAGER_STEPS, WAITS, says_replayable
 
 _META = torch.device("meta")
+# function -> which of its arguments it copies
+_UPLOADS = {
+    torch.tensor: 0,
+    torch.as_tensor: 0,
+    Tensor.to: 0,
+    Tensor.type_as: 0,
+    Tensor.new_tensor: 1,
+    Tensor.copy_: 1,
+}
 _INDEXING = ("index", "index_put", "index_put_")
 
 
@@ -81,6 +95,50 @@ def check_device_safety(trained: Trial) -> None:
             codes = model.eval().encode(images)
             if model.can_decode:
                 model.decode(codes)
+
+
+def check_replay(trained: Trial) -> str:
+    """The guard that a GPU puts on a run's first steps, and its last look at the end."""
+    model = build_model(trained.spec, trained.dataset)
+    if not model.takes_steps:
+        return "It takes no steps."
+    trainer, batch = Trainer(model, trained.spec.seed, _META), _on_meta(trained.last_batch)
+    guard, is_promised = Guard(model, trainer.optimisers, _META, compiled=False), says_replayable(type(model))
+    try:
+        for step in range(EAGER_STEPS):
+            with guard.step(), stock_layers(), _Uploads() if step else nullcontext():
+                trainer.take_step(batch)
+        trainer.optimisers.set_rates(trainer.settings.steps - 1)
+        guard.require_unchanged()
+    except NotReplayable as error:
+        cause = f"{error} at {place}" if (place := place_in_plugin(error)) else error
+        if not is_promised:
+            return f"A GPU runs it eagerly, as it must: {cause}."
+        raise Fault(
+            f"It says replayable = True, but {cause}. Keep whatever changes in buffers and change them in place, "
+            "read time from `step`, and draw random numbers with torch.randn_like. Or set replayable = False."
+        ) from None
+    return "" if is_promised else "A GPU runs it eagerly. Add replayable = True to its class for more speed."
+
+
+class _Uploads(TorchFunctionMode):
+    """A copy to a GPU from ordinary memory waits for it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+            is_upload = args[0].is_meta and any(_is_on_host(one) and np.ndim(one) for one in indices)
+        else:
+            source = args[_UPLOADS[func]] if func in _UPLOADS and len(args) > _UPLOADS[func] else None
+            is_upload = source is not None and _is_on_host(source) and result.is_meta
+        if is_upload:
+            raise NotReplayable(f"{WAITS}, to copy values to it ({func.__name__.strip('_')})")
+        return result
+
+
+def _is_on_host(values: Any) -> bool:
+    return not (isinstance(values, Tensor) and values.is_meta)
 
 
 def _on_meta(batch: Any) -> Any:
