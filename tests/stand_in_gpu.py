@@ -24,6 +24,12 @@ def _memory(tensor):
     return tensor.untyped_storage().data_ptr()
 
 
+def _waits(func, args):
+    if func is torch.ops.aten.index.Tensor:
+        return any(one.dtype is torch.bool for one in _tensors(args[1]))
+    return torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags
+
+
 class Graph(TorchDispatchMode):
     replays = 0  # of all graphs
 
@@ -32,7 +38,7 @@ class Graph(TorchDispatchMode):
         self._operations, self._own, self.before = [], set(), {}
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if torch.Tag.data_dependent_output in func.tags or torch.Tag.dynamic_output_shape in func.tags:
+        if _waits(func, args):
             raise RuntimeError("CUDA error: operation not permitted when stream is capturing")
         given = {_memory(one): one.untyped_storage() for one in _tensors((args, kwargs))}
         for address in given.keys() - self._own - self.before.keys():

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -65,7 +66,16 @@ def test_public_names_load_their_libraries_on_first_use():
     assert "torch" in modules_loaded_by("from dbench import *")
 
 
-def test_inputs_import_nothing_from_datasets():
-    for file in sources("inputs"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            assert not any("dbench.datasets" in name for name in imported_by(node)), f"{file}:{node.lineno}"
+def test_execution_has_no_circle():
+    files = {module_of(file): ast.parse(file.read_text(encoding="utf-8")) for file in sources("execution")}
+    imports = {
+        module: {
+            one
+            for node in ast.walk(tree)
+            for name in imported_by(node)
+            for one in (name, name.rpartition(".")[0])
+        }
+        for module, tree in files.items()
+    }
+    order = list(graphlib.TopologicalSorter(imports).static_order())  # raises if there is one
+    assert order.index("dbench.execution.dispatch") < order.index("dbench.execution.slurm")

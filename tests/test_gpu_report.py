@@ -27,11 +27,12 @@ def test_a_rehearsal_on_the_cpu(tmp_path):
         for text in parts.values()
         if re.fullmatch(r"ok [\d.]+ ms a step.*20 seeds would train in .*", text)
     ]
-    assert len(timed) == 6
+    assert len(timed) == 3
+    assert re.match(r"ok [\d.]+ ms a step, warm-up included", parts["A whole command"])
 
 
 def test_every_part_is_tried_after_a_failure(tmp_path):
     status, parts = report("cuda:99", tmp_path)
     assert status == 1
     assert parts.pop("GPU tests").startswith("ok")
-    assert [text.startswith("FAILED There is no device 'cuda:99'") for text in parts.values()] == [True] * 8
+    assert [text.startswith("FAILED There is no device 'cuda:99'") for text in parts.values()] == [True] * 6

@@ -1,11 +1,10 @@
 """The measurements behind tools/gpu-report. Each prints one line, or exits with its cause."""
 
 import argparse
-import multiprocessing
 import platform
 import sys
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +13,18 @@ import torch
 
 import dbench
 from dbench.config.resolve import resolve, with_data
-from dbench.execution.options import Options
-from dbench.execution.runner import worker_devices
+from dbench.execution.options import RUNS_PER_GPU
 from dbench.execution.wording import duration
 from dbench.networks.allocator import keep_freed_memory
-from dbench.training.batches import DeviceImages, read_images
+from dbench.training.batches import read_images
 from dbench.training.building import build_model
+from dbench.training.cohort import Cohort, seconds_per_step
 from dbench.training.devices import choose_devices, describe_device, full_float32, require_working
 from dbench.training.loop import Trainer
+from dbench.training.replay import has_graphs
 
 DATASET, SEEDS = "3dshapes-rendered", 20
-WARM_UP_STEPS, TIMED_SECONDS = 5, 4.0
+TIMED_SECONDS = 3.0
 
 
 def spec_of(model: str, protocol: str, dataset: dbench.Dataset) -> Any:
@@ -61,76 +61,51 @@ def agreement(device: torch.device, _: argparse.Namespace) -> str:
 
 
 def headline(device: torch.device, arguments: argparse.Namespace) -> str:
-    dataset = dbench.load_dataset(DATASET)
-    size = len(dataset) * int(np.prod(dataset.image_shape))
-    workers = (
-        min(4, len(worker_devices(Options(device=str(device)), SEEDS, size))) if arguments.workers else 1
-    )
-    spawn = multiprocessing.get_context("spawn")
-    with spawn.Manager() as manager, ProcessPoolExecutor(workers, spawn) as pool:
-        together = manager.Barrier(workers)
-        tasks = [pool.submit(headline_rate, device, arguments, together) for _ in range(workers)]
-        rate = sum(task.result() for task in tasks)
-    return projection(rate, spec_of("dae", "paper", dataset), workers)
-
-
-def headline_rate(device: torch.device, arguments: argparse.Namespace, together: Any) -> float:
-    dataset = dbench.load_dataset(DATASET)
-    trainer = Trainer(build_model(spec_of("dae", "paper", dataset), dataset), 0, device, arguments.compile)
-    if arguments.nchw:
-        trainer.model.to(memory_format=torch.contiguous_format)
-        take_step = trainer.take_step
-        trainer.take_step = lambda batch: take_step(batch.contiguous())
-    return steps_a_second(trainer, dataset, device, together)
+    return timings("dae", "paper", dbench.load_dataset(DATASET), device, arguments.compile)
 
 
 def components(device: torch.device, _: argparse.Namespace) -> str:
     whole = dbench.load_dataset(DATASET)
     rows = np.random.default_rng(0).choice(len(whole), 2000)  # a step costs the same, and fitting far less
     dataset = replace(whole, pixels=whole.images(rows), factors=whole.factors[rows], fingerprint="sample")
-    spec = spec_of("torus_vae", "components", dataset)
-    return projection(
-        steps_a_second(Trainer(build_model(spec, dataset), 0, device), dataset, device), spec, 1
-    )
+    return timings("torus_vae", "components", dataset, device, compiled=False)
 
 
-def steps_a_second(
-    trainer: Trainer, dataset: dbench.Dataset, device: torch.device, together: Any = None
-) -> float:
-    """With the settings of a worker."""
-    keep_freed_memory()
-    torch.backends.cudnn.benchmark = True
-    steps = trainer.steps(DeviceImages(dataset, dataset.training_rows, device))
+def timings(model: str, protocol: str, dataset: dbench.Dataset, device: torch.device, compiled: bool) -> str:
+    keep_freed_memory()  # as in a worker
+    spec, cohort = spec_of(model, protocol, dataset), Cohort(device, 1, False, compiled)
+    cohort.take_up(dataset)
+    pace = eager = seconds_per_step(cohort, spec, 1, False, TIMED_SECONDS)
+    finding = f"{1000 * eager:.2f} ms a step eagerly"
+    for count in (1, RUNS_PER_GPU) if has_graphs(str(device)) else ():
+        pace = seconds_per_step(cohort, spec, count, True, TIMED_SECONDS)
+        finding += f"; {1000 * pace:.2f} replayed, {count} at a time ({eager / pace:.1f} times as fast)"
+    return f"{finding}: {SEEDS} seeds would train in {duration(SEEDS * spec.steps * pace)}"
 
-    def clock() -> float:
-        next(trainer.model.parameters()).sum().item()  # waits for the device
-        return time.perf_counter()
 
-    with full_float32():
-        next(step for step in steps if step == WARM_UP_STEPS)
-        if together:
-            together.wait()
-        start = clock()
-        next(
-            step
-            for step in steps
-            if time.perf_counter() - start > TIMED_SECONDS or step == trainer.settings.steps
+def command(device: torch.device, _: argparse.Namespace) -> str:
+    """With everything around the step: workers, checkpoints, history, encoding and scoring."""
+    seeds, steps = (RUNS_PER_GPU, 4000) if has_graphs(str(device)) else (1, 10)
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        records = dbench.run(
+            "dae", DATASET, seeds, steps=steps, metrics="dcimig", device=str(device), out=out
         )
-        return (trainer.step - WARM_UP_STEPS) / (clock() - start)
-
-
-def projection(rate: float, spec: Any, workers: int) -> str:
-    total = duration(SEEDS * spec.training["steps"] / rate)
-    return f"{1000 * workers / rate:.2f} ms a step, {workers} at a time: {SEEDS} seeds would train in {total}"
+        total = duration(time.perf_counter() - start)
+    if records.problems:
+        sys.exit(records.problems[0])
+    pace = np.mean([one["timings"]["training_seconds"] for one in records]) / steps
+    replayed = sum(one["environment"]["replayed"] for one in records)
+    whole = f"{seeds} seeds of {steps} steps took {total} in all, and {replayed} were replayed"
+    return f"{1000 * pace:.2f} ms a step, warm-up included; {whole}"
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (machine, agreement, headline, components)}
+    parts = {part.__name__: part for part in (machine, agreement, headline, components, command)}
     parser = argparse.ArgumentParser()
     parser.add_argument("part", choices=parts)
     parser.add_argument("--device", required=True)
-    for flag in ("--nchw", "--compile", "--workers"):
-        parser.add_argument(flag, action="store_true")
+    parser.add_argument("--compile", action="store_true")
     given = parser.parse_args()
     try:
         print(parts[given.part](torch.device(choose_devices(given.device)[0]), given))

@@ -95,6 +95,8 @@ class Model(nn.Module):
     latent_blocks: tuple[tuple[int, ...], ...] | None = None
     # If False there is no `loss`: `calibrate` does all the fitting, and gets images under every protocol.
     takes_steps: ClassVar[bool] = True
+    # True if `loss` treats its batch as pictures, as in flipping them. A protocol without pixels then refuses it.
+    needs_pixels: ClassVar[bool] = False
     # True promises that a step changes only tensors on the device, in place, and never waits for their values.
     # A GPU then replays it from a CUDA graph. It is not inherited: each class says so for itself.
     replayable: ClassVar[bool] = False

@@ -53,6 +53,10 @@ def _initialised(spec: RunSpec, dataset: Dataset) -> Model:
     observation = build_observation(training, dataset)
     if not spec.steps:
         observation = Observation()
+    if isinstance(observation, Components) and getattr(method.target, "needs_pixels", False):
+        raise InputError(
+            "It needs pixels, and this protocol trains on principal components. Train it with --protocol quick."
+        )
     layout = resolve_settings(family.name, family.target, spec.networks["settings"])
     networks = family.target(
         (1, 1, observation.count) if isinstance(observation, Components) else shape, **layout

@@ -1,4 +1,4 @@
-"""Finding out, before any training, that a model was written for cross-entropy on pixels alone.
+"""Finding out, before any training, that a model was written for pixels, or for cross-entropy on them.
 
 Such a model would otherwise train on another loss than the rest of its table, or decode wrongly.
 """
@@ -24,6 +24,7 @@ from dbench.training.loop import Trainer
 _CPU = torch.device("cpu")
 _CROSS_ENTROPIES = (functional.binary_cross_entropy, functional.binary_cross_entropy_with_logits)
 _SIGMOIDS = (torch.sigmoid, Tensor.sigmoid, Tensor.sigmoid_, functional.sigmoid)
+_MIRRORS = (torch.flip, Tensor.flip, torch.roll, Tensor.roll)
 _DECODE = "return self.context.to_images(outputs) from decode(), in place of outputs.sigmoid()"
 
 
@@ -41,7 +42,7 @@ def rehearse(model: Model, dataset: Dataset) -> None:
             "This protocol's loss is squared error, not cross-entropy. On that line, call "
             f"self.context.reconstruction(outputs, batch, step), and {_DECODE}. Both suit every protocol."
         )
-        with stock_layers(), _Refusing(_CROSS_ENTROPIES, size, remedy):
+        with stock_layers(), _Refusing(_CROSS_ENTROPIES, size, remedy), _Unmirrored(batch):
             model.loss(batch, torch.tensor(0))
         if model.can_decode:
             _rehearse_decoding(model.eval(), read_images(dataset, dataset.training_rows[:2], _CPU))
@@ -76,6 +77,26 @@ class _Refusing(TorchFunctionMode):
         if func in self._functions and args and args[0].numel() == self._size:
             raise InputError(self._message)
         return func(*args, **(kwargs or {}))
+
+
+class _Unmirrored(TorchFunctionMode):
+    """Most uses of a picture's axes raise on coefficients, which lack one. Flipping and rolling would not."""
+
+    def __init__(self, batch: Tensor | Groups) -> None:
+        super().__init__()
+        self._batch = batch.images if isinstance(batch, Groups) else batch
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in _MIRRORS and args and args[0] is self._batch and self._batch.shape[-2] == 1:
+            # Moving whole samples keeps each component's values in its column.
+            before, after = (one.flatten(0, -2).sort(0).values for one in (self._batch, result))
+            if not torch.equal(before, after):
+                raise InputError(
+                    "This protocol's batches hold principal components, and no pictures to flip or shift. Set "
+                    "needs_pixels = True on the class, and train it with --protocol quick."
+                )
+        return result
 
 
 class _MadeUp(DeviceImages):

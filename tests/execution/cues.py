@@ -3,10 +3,16 @@
 import errno
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
 import torch
+
+from tests import stand_in_gpu
+
+if '"device": "cpu:' in sys.argv[-1]:  # the options of a worker that stands in for a GPU's
+    stand_in_gpu.install()
 
 
 def follow(cue):

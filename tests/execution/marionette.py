@@ -1,18 +1,13 @@
-"""A replayable plugin that misbehaves on cue, between its steps. Workers that load it get the stand-in for a GPU."""
+"""A replayable plugin that misbehaves on cue, between its steps."""
 
 import os
-import sys
 
 import torch
 
 import dbench
 from dbench.hashing import stream_seed
 from dbench.models.vae import VAE
-from tests import stand_in_gpu
 from tests.execution.cues import follow, note
-
-if getattr(sys.modules["__main__"].__spec__, "name", "") == "dbench.execution.worker":
-    stand_in_gpu.install()
 
 
 @dbench.register_model("marionette")

@@ -136,7 +136,7 @@ def test_every_gpu_gets_a_worker_and_a_cohort_takes_any_mix_of_models(stage, gpu
     assert run(stage, "--model", "marionette,dae", "--seeds", 4) == 0
     records = [json.loads(path.read_text()) for path in stage.out.rglob("result.json")]
     assert [one["environment"]["replayed"] for one in records] == [True] * 8
-    assert max(one["environment"]["runs_on_device"] for one in records) <= 4
+    assert all(1 < one["environment"]["runs_on_device"] <= 4 for one in records)
 
 
 @slow

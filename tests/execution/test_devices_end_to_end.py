@@ -3,7 +3,7 @@ import torch
 
 import dbench
 from dbench.training import checkpoints
-from tests.support import Trainer, grid_dataset, model_for, trained, training_images
+from tests.support import Trainer, grid_dataset, model_for, models_with_steps, trained, training_images
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -18,6 +18,19 @@ def test_deterministic_runs_repeat_and_say_so(device, tmp_path):
         True,
         False,
     ]
+
+
+@pytest.mark.gpu
+def test_a_command_replays_every_model_and_a_neighbour_changes_no_score(tmp_path):
+    request = {"protocol": "smoke", "metrics": "mse", "device": "cuda", "deterministic": True}
+    models = [
+        name for name in models_with_steps() if not name.startswith("lsbd_vae_")
+    ]  # those need cyclic data
+    records = dbench.run(models, "xy", out=tmp_path / "together", checkpoint_seconds=0, **request)
+    assert not records.problems
+    assert [one["environment"]["replayed"] for one in records] == [True] * len(models)
+    (alone,) = dbench.run("torus_vae", "xy", out=tmp_path / "alone", **request)
+    assert alone["scores"] == records[models.index("torus_vae")]["scores"]
 
 
 @pytest.mark.gpu

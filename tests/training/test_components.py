@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -237,6 +238,26 @@ def test_a_plugin_for_pixels_is_told_what_to_change(tmp_path, capsys, loss, deco
     assert "self.context.to_images(outputs)" in message
     assert not list(tmp_path.rglob("result.json"))
     assert main(["run", "--protocol", "smoke", *request, "--dry-run"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("use", "declared", "told"),
+    [
+        ("batch", True, "It needs pixels"),
+        ("batch.flip(-1)", False, "Set needs_pixels = True"),
+        ("torch.roll(batch, 2, dims=-1)", False, "Set needs_pixels = True"),
+        ("batch.flip(0).roll(1, 0)", False, None),
+    ],
+)
+def test_a_model_that_treats_its_batch_as_pictures_is_refused(capsys, use, declared, told):
+    assert main(["new", "model", "mine"]) == 0
+    code = Path("mine.py").read_text().replace("self.encode(batch)", f"self.encode({use})")
+    Path("mine.py").write_text(code.replace("    replayable = True", f"    needs_pixels = {declared}"))
+    np.save("images.npy", low_rank().pixels)
+    request = [*RUN, "--plugin", "mine.py", "--model", "mine", "--dataset", "images.npy", "--dry-run"]
+    assert main(request) == (2 if told else 0)
+    assert not told or told in capsys.readouterr().err
+    assert main([*request, "--protocol", "smoke"]) == 0
 
 
 def test_the_scaffold_runs_on_components_and_on_real_values(capsys):

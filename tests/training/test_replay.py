@@ -5,7 +5,9 @@ import itertools
 import random
 import time
 import weakref
+from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -261,9 +263,9 @@ HABITS = {
 }
 
 
-def idea(members):
+def idea(members, *bindings):
     dbench.register_model("idea")(type("Idea", (Weighted,), {"replayable": True, **members}))
-    return spec("idea")
+    return spec("idea", *bindings)
 
 
 @pytest.mark.parametrize("habit", HABITS)
@@ -377,4 +379,40 @@ def test_compiled_neighbours_pass_the_guard_and_a_counter_does_not(monkeypatch):
     cohort.take_up(DATA)
     assert seconds_per_step(cohort, spec("vae", *COMPONENTS), 2, True, seconds=0) > 0
     with pytest.raises(NotReplayable, match=r"changes model\.seen"):
-        seconds_per_step(cohort, idea({"weight": count_quietly}), 1, True, seconds=0)
+        seconds_per_step(cohort, idea({"weight": count_quietly}, *COMPONENTS), 1, True, seconds=0)
+
+
+def test_on_cuda_a_run_has_its_own_stream_and_generator_state_and_streams_are_reused(monkeypatch):
+    """Only the order of the calls, with torch's side made up."""
+    generator = SimpleNamespace(state="shared", clone_state=object)
+    generator.graphsafe_get_state = lambda: generator.state
+    generator.graphsafe_set_state = lambda state: setattr(generator, "state", state)
+    current, seen = [], {}
+
+    @contextmanager
+    def on(stream):
+        current.append(stream)
+        try:
+            yield
+        finally:
+            current.pop()
+
+    def run(name, steps):
+        for _ in range(steps):
+            seen.setdefault(name, set()).add((id(*current), generator.state))
+            yield True
+
+    made_up = {"default_generators": [generator], "stream": on, "set_device": lambda device: None}
+    for name, value in (made_up | {"Stream": lambda device: SimpleNamespace(device=device)}).items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    with Cohort(GPU, threads=1, deterministic=False, compiled=False) as cohort:
+        cohort.admit("short", run("short", 1), True)
+        cohort.admit("long", run("long", 5), True)
+        assert [cohort.round(), cohort.round()] == [[], [("short", None)]]
+        cohort.admit("next", run("next", 2), True)
+        while cohort:
+            cohort.round()
+    (short,), (long,), (following,) = seen.values()
+    assert short[0] == following[0] != long[0]
+    assert len({short[1], long[1], following[1], "shared"}) == 4
+    assert (generator.state, current) == ("shared", [])
