@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from dbench.code_identity import is_library, own_sources
+from dbench.code_identity import Source, is_library, own_sources, was_edited
 from dbench.errors import InputError
 
 FILE_MODULE_PREFIX = "dbench_plugin_"
@@ -35,14 +35,34 @@ class _Neighbours(dict[str, Path]):
         return importlib.util.spec_from_file_location(name, file, loader=_SourceLoader(name, file))
 
     def adopt(self, plugin: Path) -> None:
-        for file in own_sources(plugin, plugin.parent).keys() - {plugin}:
-            name = ".".join(file.relative_to(plugin.parent).with_suffix("").parts).removesuffix(".__init__")
+        sources = self._sources(plugin)
+        names = {
+            file: ".".join(one.place.with_suffix("").parts).removesuffix(".__init__")
+            for file, one in sources.items()
+            if file != plugin
+        }
+        # A package from elsewhere may not bear being run twice, so it is only run again if it has changed.
+        is_stale = any(
+            was_edited(file, sources[file]) or self.get(name, file) != file for file, name in names.items()
+        )
+        for file, name in names.items():
             self[name] = file
-            sys.modules.pop(name, None)
+            if is_stale or file == plugin.parent / sources[file].place:
+                sys.modules.pop(name, None)
         if not any(finder is self for finder in sys.meta_path):
             sys.meta_path.insert(0, self)
         if str(plugin.parent) not in sys.path:
             sys.path.append(str(plugin.parent))  # for folders with no __init__.py
+
+    def _sources(self, plugin: Path) -> dict[Path, Source]:
+        """As if no other plugin had been loaded, whose modules may have the same names."""
+        others, modules = dict(self), {name: sys.modules.pop(name) for name in self if name in sys.modules}
+        self.clear()
+        try:
+            return own_sources(plugin, plugin.parent)
+        finally:
+            self.update(others)
+            sys.modules.update(modules)
 
 
 _NEIGHBOURS = _Neighbours()

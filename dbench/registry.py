@@ -38,11 +38,17 @@ class Entry:
     _identify: Callable[[], str] | None
     # A plugin's files as they were when it was registered, whatever has been saved over them since.
     sources: dict[str, bytes]
+    _identify_narrowly: Callable[[], str] | None = None
 
     @property
     def source_digest(self) -> str | None:
         """None for built-ins, whose declared version stands for their code."""
         return self._identify() if self._identify else None
+
+    def made(self, source_digest: str | None) -> bool:
+        """Whether it is the code of a stored run, whose digest may cover only the plugin's own folder."""
+        narrow = self._identify_narrowly
+        return source_digest == self.source_digest or (narrow is not None and source_digest == narrow())
 
     @property
     def code(self) -> dict[str, Any]:
@@ -89,9 +95,10 @@ class Registry:
             built_in = name in self._built_ins
             if built_in and target.__module__ != self._built_ins[name][0]:
                 raise InputError(f"{name} is the name of a built-in {self.kind}. Give yours another name.")
+            narrowly = None if built_in else identify_code(target, narrow=True)
             identify = None if built_in else identify_code(target)
             sources = {} if built_in else loadable_sources(target)
-            self._entries[name] = Entry(name, target, version, declared, identify, sources)
+            self._entries[name] = Entry(name, target, version, declared, identify, sources, narrowly)
             return target
 
         return decorator

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import py_compile
@@ -102,6 +103,91 @@ def test_an_edited_neighbour_changes_both_the_digest_and_the_code_that_runs(impo
     assert (new_digest != digest, value) == (True, 2)
 
 
+LAB = {
+    "far/lab/__init__.py": "",
+    "far/lab/loss.py": "from .parts import VALUE",
+    "far/lab/parts.py": "from farther import VALUE",
+    "other/farther.py": "VALUE = 1",
+}
+
+
+@pytest.fixture
+def on_the_path(monkeypatch):
+    write(LAB)
+    for folder in ("far", "other"):
+        monkeypatch.syspath_prepend(Path(folder).resolve())
+
+
+@pytest.mark.parametrize(
+    ("imports", "value"),
+    [
+        ("from lab.loss import VALUE", "VALUE"),
+        ("import lab.loss", "lab.loss.VALUE"),
+        ("import importlib", "importlib.import_module('lab.loss').VALUE"),
+        ("def late():\n    from lab import loss\n    return loss.VALUE", "late()"),
+    ],
+)
+def test_her_own_modules_count_wherever_they_lie(on_the_path, imports, value):
+    write({"here/plugin.py": METRIC.format(imports=imports, value=value)})
+    first = loaded("here/plugin.py")
+    write({"far/lab/unused.py": "x = 1"})
+    assert loaded("here/plugin.py") == first
+    write({"other/farther.py": "VALUE = 2"})
+    second = loaded("here/plugin.py")
+    assert (first[1], second[1], first[0] != second[0]) == (1, 2, True)
+    # A run's copy is whole, and is not what the plugin imports afterwards.
+    write({f"copy/{name}": text.decode() for name, text in METRICS.get("mine").sources.items()})
+    write({"other/farther.py": "VALUE = 1"})
+    assert (loaded("copy/plugin.py"), loaded("here/plugin.py")) == (second, first)
+
+
+@pytest.mark.parametrize(
+    ("files", "is_hers"),
+    [
+        ({}, False),
+        ({"direct_url.json": '{"url": "file:///lab", "dir_info": {}}', "INSTALLER": "pip"}, True),
+        ({"direct_url.json": '{"url": "file:///build", "dir_info": {}}', "INSTALLER": "conda"}, False),
+    ],
+)
+def test_an_installed_package_counts_only_if_it_came_from_a_folder(monkeypatch, files, is_hers):
+    about = {
+        f"site-packages/kit-1.dist-info/{name}": text
+        for name, text in (files | {"RECORD": "kit.py,,"}).items()
+    }
+    write({**about, "site-packages/kit.py": "", "plugin.py": METRIC.format(imports="import kit", value=1)})
+    monkeypatch.syspath_prepend(Path("site-packages").resolve())
+    first = loaded()
+    write({"site-packages/kit.py": "x = 1"})
+    assert (loaded() != first) == is_hers
+    del sys.modules["kit"]
+
+
+def test_a_run_whose_id_left_out_her_modules_still_opens(on_the_path):
+    source = METRIC.format(imports="from lab.loss import VALUE", value="VALUE")
+    write({"plugin.py": source})
+    own_text_alone = repr(["mine", [hashlib.sha256(source.encode()).hexdigest()], None])
+    released = hashlib.sha256(own_text_alone.encode()).hexdigest()
+    assert loaded()[0] != released and METRICS.get("mine").made(released)
+    assert not METRICS.get("mine").made("0" * 64)
+
+
+@pytest.mark.slow
+def test_an_edited_loss_on_the_python_path_makes_a_new_run(monkeypatch):
+    model = (
+        "import dbench\nfrom lab.loss import VALUE\nfrom dbench.models.vae import VAE\n"
+        "@dbench.register_model('mine')\nclass Mine(VAE):\n"
+        "    def regulariser(self, posterior, step): return VALUE * posterior.kl()\n"
+    )
+    write({**LAB, "here/mine.py": model})
+    folders = [Path("far"), Path("other"), Path(dbench.__file__).parents[1]]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(folder.resolve()) for folder in folders))
+    run = "run --plugin here/mine.py --model mine --dataset xy --protocol smoke --metrics mse"
+    for value in (1, 9):
+        write({"other/farther.py": f"VALUE = {value}"})
+        subprocess.run([sys.executable, "-m", "dbench", *run.split()], check=True)
+    assert len({json.loads(path.read_text())["scores"]["mse"] for path in Path().rglob("result.json")}) == 2
+
+
 def test_each_plugin_gets_its_own_neighbour_and_never_in_place_of_a_library():
     source = METRIC.format(
         imports="import helper, json, numpy", value="helper.VALUE + len(json.dumps(numpy.ndim(0)))"
@@ -191,6 +277,39 @@ def test_any_edit_in_a_notebook_changes_the_digest(cell, edit):
     first = cell(NOTEBOOK)
     assert cell("\n\n" + NOTEBOOK) == first
     assert cell(NOTEBOOK.replace(*edit)) != first
+
+
+HOLDER = """
+import argparse, dbench, functools, numpy, torch
+HELD, LOG, last = {}, [], torch.zeros(1)
+@dbench.register_model("mine")
+class Mine(dbench.Model):
+    def loss(self, batch, step):
+        global last
+        last = batch
+        LOG.append(HELD)
+    def facts(self): return last
+"""
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{{'beta': {}}}",
+        "numpy.array([1.0, {}])",
+        "[torch.tensor({}.0)]",
+        "argparse.Namespace(beta={})",
+        "functools.partial(pow, exp={})",
+        "torch.nn.PReLU(init={})",
+    ],
+)
+def test_a_notebooks_values_count_and_what_training_leaves_does_not(cell, value):
+    one, two = value.format(1), value.format(2)
+    first = cell(HOLDER.format(one))
+    assert cell("Mine.loss(None, torch.ones(2), 0)") == first
+    assert cell(f"HELD = {two}") != first
+    assert cell(f"HELD = {one}") == first
+    assert cell(HOLDER.format(two)) != first == cell(HOLDER.format(one))
 
 
 def test_in_a_notebook_the_later_definition_trains_and_reuses_nothing(cell):
