@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from dbench.config import paths
 from dbench.errors import InputError, suggest
 
 
@@ -72,11 +73,13 @@ def resolve_settings(
     *,
     partial: bool = False,
     complete: bool = False,
+    recorded: bool = False,
 ) -> dict[str, Any]:
     """Every setting of `target`, defaults included, checked and in canonical form.
 
     With `partial`, a setting that has neither a default nor a value is left out instead of refused.
     With `complete`, one that was ADDED_LATER is there even at its default.
+    With `recorded`, a plugin's paths are as a record holds them, and not as the plugin takes them.
     """
     declared = declared_settings(target)
     checked = {name: check_setting(owner, declared, name, value) for name, value in given.items()}
@@ -96,7 +99,9 @@ def resolve_settings(
             or ADDED_LATER not in getattr(parameter.annotation, "__metadata__", ())
         ):
             resolved[name] = value
-    return resolved
+    if target.__module__.startswith("dbench."):
+        return resolved
+    return paths.hidden(resolved) if recorded else paths.revealed(resolved)
 
 
 def _annotation(parameter: inspect.Parameter) -> Any:

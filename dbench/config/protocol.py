@@ -25,7 +25,9 @@ def shared_sections(values: Values, complete: bool = False) -> dict[str, Any]:
     """The sections of a RunSpec that hold what a protocol fixes. `complete` is as for `resolve_settings`."""
     choice = resolve_settings("networks", NetworkChoice, values["networks"])
     family = NETWORKS.get(choice["family"])
-    layout = resolve_settings(family.name, family.target, values[family.name], complete=complete)
+    layout = resolve_settings(
+        family.name, family.target, values[family.name], complete=complete, recorded=True
+    )
     return {
         "networks": {**family.code, "latent_size": choice["latent_size"], "settings": layout},
         "training": resolve_settings("training", Training, values["training"], complete=complete),

@@ -48,15 +48,15 @@ def resolve(
         for key, value in protocol_changes.items()
         if key.partition(".")[0] in ("evaluation", *scored)
     }
-    data = resolve_dataset_settings(dataset, chosen["dataset"])
-    usual_data = resolve_dataset_settings(dataset, by_default["dataset"])
+    data = resolve_dataset_settings(dataset, chosen["dataset"], recorded=True)
+    usual_data = resolve_dataset_settings(dataset, by_default["dataset"], recorded=True)
     shared = shared_sections(chosen)
     evaluation = Evaluation(**resolve_settings("evaluation", Evaluation, chosen["evaluation"]))
     return RunSpec(
         model={
             **entry.code,
             "supervision": entry.target.supervision,  # type: ignore[attr-defined]
-            "settings": resolve_settings(entry.name, entry.target, chosen[entry.name]),
+            "settings": resolve_settings(entry.name, entry.target, chosen[entry.name], recorded=True),
             "overrides": _changes(_method(entry, by_default), _method(entry, chosen)),
             **({} if getattr(entry.target, "takes_steps", True) else {"takes_steps": False}),
         },
@@ -112,13 +112,17 @@ def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, A
 def _fixed(values: Values, metrics: Sequence[str]) -> dict[str, Any]:
     flat = conditions(shared_sections(values, complete=True))
     for name in metrics:
-        flat |= _flat(name, resolve_settings(name, METRICS.get(name).target, values[name], complete=True))
+        flat |= _flat(
+            name, resolve_settings(name, METRICS.get(name).target, values[name], complete=True, recorded=True)
+        )
     return flat
 
 
 def _method(entry: Entry, values: Values) -> dict[str, Any]:
     training = resolve_settings("training", Training, values["training"], complete=True)
-    own = resolve_settings(entry.name, entry.target, values[entry.name], partial=True, complete=True)
+    own = resolve_settings(
+        entry.name, entry.target, values[entry.name], partial=True, complete=True, recorded=True
+    )
     optimiser = {name: value for name, value in training.items() if name not in FIXED_TRAINING}
     return _flat(entry.name, own) | _flat("training", optimiser) | _flat("evaluation", _reduction(values))
 

@@ -16,7 +16,10 @@ from dbench.settings import resolve_settings
 def resolve_metrics(
     metrics: Sequence[str], given: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, dict[str, Any]]:
-    return {name: resolve_settings(name, METRICS.get(name).target, given.get(name, {})) for name in metrics}
+    return {
+        name: resolve_settings(name, METRICS.get(name).target, given.get(name, {}), recorded=True)
+        for name in metrics
+    }
 
 
 def metric_settings(

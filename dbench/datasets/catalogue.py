@@ -5,12 +5,14 @@ import hashlib
 import inspect
 import math
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from dbench.config.paths import hidden
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.conversion import is_converted
 from dbench.datasets.correlation import correlate_factors
@@ -21,11 +23,16 @@ from dbench.datasets.validation import validated
 from dbench.errors import InputError, suggest
 from dbench.hashing import digest
 from dbench.registry import DATASETS, Entry, Target
+from dbench.results.privacy import without_paths
 from dbench.settings import check_setting, declared_settings, resolve_settings
 
 # Applied in turn to every dataset. Their keyword-only parameters are the general settings.
 _ADJUSTMENTS: tuple[Callable[..., Dataset], ...] = (hold_out, correlate_factors)
 _OWNER = "dataset"
+# Those that ask for no more than credit.
+_OPEN_LICENCES = ("Apache-2.0", "BSD-3-Clause", "CC BY 4.0", "CC0", "MIT")
+# The fingerprints that dbench has worked out in this process, each with the datasets that it gave it to.
+_issued: dict[str, weakref.WeakSet[Dataset]] = {}
 
 
 def register_dataset(
@@ -50,11 +57,22 @@ def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
     entry = _entry(name)
     resolved = resolve_dataset_settings(name, settings)
     dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(name)
-    if not dataset.fingerprint:
-        dataset = dataclasses.replace(dataset, fingerprint=_content_digest(dataset))
     for adjust in _ADJUSTMENTS:
         dataset = adjust(dataset, **_share(adjust, resolved))
     return dataset
+
+
+def _issue(dataset: Dataset) -> Dataset:
+    _issued.setdefault(dataset.fingerprint, weakref.WeakSet()).add(dataset)
+    return dataset
+
+
+def may_be_shown(name: str, settings: Mapping[str, Any]) -> bool:
+    """Whether pictures of a dataset may be published unasked. A file that is not the official one is the user's."""
+    if name not in DATASETS or not settings.get("verify_checksum", True):
+        return False
+    status = dataset_status(name)
+    return status["obtained"] == "generated" or status["licence"] in _OPEN_LICENCES
 
 
 def portable_source(name: str) -> str:
@@ -72,15 +90,17 @@ def declared_dataset_settings(name: str | Path) -> dict[str, inspect.Parameter]:
     return _declared(name)
 
 
-def resolve_dataset_settings(name: str | Path, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting of the dataset, defaults included, checked and in canonical form. Loads no data."""
+def resolve_dataset_settings(
+    name: str | Path, given: Mapping[str, Any], recorded: bool = False
+) -> dict[str, Any]:
+    """Every setting of the dataset, as `resolve_settings` gives them. Loads no data."""
     declared = _declared(name)
     if set(given) - set(declared):
         _require_known(name)
     checked = {setting: check_setting(_OWNER, declared, setting, value) for setting, value in given.items()}
     resolved: dict[str, Any] = {}
     for function in _configurables(name):
-        resolved |= resolve_settings(_OWNER, function, _share(function, checked))
+        resolved |= resolve_settings(_OWNER, function, _share(function, checked), recorded=recorded)
     return resolved
 
 
@@ -153,15 +173,26 @@ def _share(function: Callable[..., Any], settings: Mapping[str, Any]) -> dict[st
 def _make(entry: Entry, settings: Mapping[str, Any]) -> Dataset:
     built_in = entry.source_digest is None
     try:
-        dataset = validated(entry.target(**settings), entry.name)
+        dataset = validated(made := entry.target(**settings), entry.name)
     except Exception as error:
         if built_in or isinstance(error, InputError):
             raise
         cause = f"{type(error).__name__}: {error}".rstrip(".")
         raise InputError(f"The dataset {entry.name} raised {cause}. Fix the plugin.") from error
-    if built_in and not dataset.fingerprint:
+    given = dataset.fingerprint
+    if built_in:
         # The recipe, not the pixels, whose last bit may depend on the platform.
-        return dataclasses.replace(dataset, fingerprint=digest([entry.name, entry.version, settings]))
+        return _issue(
+            dataclasses.replace(dataset, fingerprint=given or digest([entry.name, entry.version, settings]))
+        )
+    if not given:
+        return _issue(dataclasses.replace(dataset, fingerprint=_content_digest(dataset)))
+    if given in _issued and made not in _issued[given]:
+        # It came along from another dataset, and says nothing of what the plugin did to that.
+        own = digest([given, entry.source_digest, hidden(settings)])
+        return _issue(dataclasses.replace(dataset, fingerprint=own, earlier_fingerprint=given))
+    if without_paths(given) != given:
+        return dataclasses.replace(dataset, fingerprint=digest(given), earlier_fingerprint=given)
     return dataset
 
 
@@ -170,7 +201,7 @@ def _open_user_dataset(name: str | Path) -> Dataset:
 
     if (dataset := open_user_dataset(name)) is None:
         raise _unknown(name)
-    return validated(dataset, dataset.name, check_pixels=False)
+    return _issue(validated(dataset, dataset.name, check_pixels=False))
 
 
 def _require_known(name: str | Path) -> None:

@@ -61,6 +61,8 @@ class Dataset:
     factor_blocks: tuple[tuple[int, ...], ...] | None = None
     # Rows of "train", "validation", "test" and "oos" (out of support). Without splits, every row trains.
     splits: Mapping[str, NDArray[np.intp]] = field(default_factory=dict)
+    # What dbench 0.1 gave it, if that was another. Runs that hold it still open, but are never reused.
+    earlier_fingerprint: str | None = None
 
     def __len__(self) -> int:
         return self.pixels.shape[0]

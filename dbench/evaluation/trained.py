@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -39,9 +39,9 @@ def dataset_of(spec: RunSpec, source: str | Path | None = None) -> Dataset:
             f"These runs trained on {name!r}, which is not a known dataset. Give its file with --dataset PATH, "
             "or its code with --plugin FILE."
         ) from error
-    if dataset.fingerprint != spec.dataset["fingerprint"]:
+    if (stored := spec.dataset["fingerprint"]) not in (dataset.fingerprint, dataset.earlier_fingerprint):
         raise InputError(f"{source or name} is not the data that these runs trained on. Restore that data.")
-    return dataset
+    return replace(dataset, fingerprint=stored)
 
 
 def _code_of(spec: RunSpec) -> list[tuple[Registry, Mapping[str, Any]]]:
@@ -57,7 +57,7 @@ def require_same_code(spec: RunSpec, folder: RunFolder) -> None:
         name = stored["name"]
         if name not in registry:
             fault = f"The {registry.kind} {name!r} is unknown. Load it with --plugin FILE."
-        elif registry.get(name).source_digest != stored["source_digest"]:
+        elif not registry.get(name).made(stored["source_digest"]):
             fault = (
                 f"The plugin {name} has been edited since this run was planned or trained. "
                 "Restore that version of it, or train again."

@@ -56,6 +56,27 @@ def test_a_plugin_is_identified_by_its_content():
     assert same.fingerprint == load_plugin().fingerprint
     assert same.factors.dtype == np.int64
     assert load_plugin(fingerprint="my own").fingerprint == "my own"
+    assert "/" not in load_plugin(fingerprint="/home/me/data.npy 12:00").fingerprint
+
+
+def test_a_plugin_does_not_keep_the_fingerprint_of_a_dataset_that_it_changes():
+    def darkened(level):
+        @register_dataset("mine")
+        def mine(*, more: int = 0):
+            return dataclasses.replace(
+                load_dataset("xy"), pixels=np.full((2809, 2, 2, 1), level + more, np.uint8)
+            )
+
+        return load_dataset("mine"), load_dataset("mine", more=1)
+
+    original, variants = load_dataset("xy").fingerprint, [*darkened(3), *darkened(5)]
+    assert len({original, *(one.fingerprint for one in variants)}) == 5
+    assert (variants[0].earlier_fingerprint, darkened(3)[0].fingerprint) == (
+        original,
+        variants[0].fingerprint,
+    )
+    register_dataset("mine")(lambda: load_dataset("xy"))
+    assert load_dataset("mine").fingerprint == original
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,10 @@ def imported(images=IMAGES, table=None, options=None, **arrays):
 def test_pixel_forms_give_the_same_input(images):
     dataset = imported(images)
     np.testing.assert_array_equal(dataset.images(range(12)), IMAGES)
-    assert dataset.fingerprint == imported(IMAGES).fingerprint
+    # Another scale gives new images other codes.
+    is_usual = dataset.preparation["pixel_range"][0] in ([0, 1], [0, 255])
+    assert (dataset.fingerprint == imported(IMAGES).fingerprint) == is_usual
+    assert is_usual or dataset.earlier_fingerprint == imported(IMAGES).fingerprint
 
 
 @pytest.mark.parametrize("masks", [MASKS, MASKS.astype(np.uint8), MASKS * 255, MASKS * 1.0, MASKS[:, None]])

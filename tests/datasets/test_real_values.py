@@ -56,7 +56,9 @@ def test_every_kind_of_file_gives_the_same_dataset():
     datasets = [load_dataset(name) for name in ("a.npz", "a.h5", "a.xlsx", write(SERIES | {"dose": DOSE}))]
     datasets.append(imported("a.npy", "--factors", write({"dose": DOSE})))
     assert_values(datasets[0], "dose")
-    assert len({dataset.fingerprint for dataset in datasets}) == 1
+    # Tables also name their columns.
+    assert len({dataset.earlier_fingerprint or dataset.fingerprint for dataset in datasets}) == 1
+    assert datasets[2].fingerprint == datasets[3].fingerprint
 
 
 @pytest.mark.parametrize(

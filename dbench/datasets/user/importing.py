@@ -12,7 +12,7 @@ from typing import Any
 
 from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.storage import open_stored, write_dataset
+from dbench.datasets.user.storage import open_stored, settle_replacement, write_dataset
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
@@ -48,14 +48,22 @@ def import_dataset(
     name = _name_for(source) if name is None else _checked_name(name)
     path = _import_path(name)
     with exclusive_writer(path), replacing(path) as temporary:
-        fingerprint = _convert(
-            source, temporary, name, options or ImageOptions(), table_options or TableOptions()
-        )
-        if path.exists() and not replace and open_stored(path, name, verify=False).fingerprint != fingerprint:
+        _convert(source, temporary, name, options or ImageOptions(), table_options or TableOptions())
+        if path.exists() and not _is_same(temporary, path, name, replace) and not replace:
             raise InputError(
                 f"A different dataset is already imported as {name}. Choose another --name, or give --replace."
             )
     return open_stored(path, name, verify=False)
+
+
+def _is_same(new: Path, old: Path, name: str, may_be_damaged: bool) -> bool:
+    try:
+        open_stored(old, name, verify=False)
+    except InputError:
+        if may_be_damaged:
+            return False
+        raise
+    return settle_replacement(new, old)
 
 
 def imported_names() -> list[str]:
@@ -109,12 +117,12 @@ def _name_for(source: Path) -> str:
 
 def _convert(
     source: Path, target: Path, name: str, options: ImageOptions, table_options: TableOptions
-) -> str:
+) -> None:
     from dbench.datasets.user.sources import read_source  # Listing names needs none of the readers.
 
     dataset, images = read_source(source, name, options, table_options)
     require_space(target.parent, math.prod(images.shape) * images.dtype.itemsize)
-    return write_dataset(target, dataset, images.slabs(), compress=False)
+    write_dataset(target, dataset, images.slabs(), compress=False)
 
 
 def _convert_once(source: Path) -> Dataset:

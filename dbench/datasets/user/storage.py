@@ -6,7 +6,7 @@ import json
 import math
 import mmap
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,15 @@ FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
 
 _SLAB_BYTES = 2**23
+# The attribute `fingerprint` covers the values. This one covers the traits too, and older files lack it.
+_WHOLE = "fingerprint_with_traits"
 SAMPLE_NOTES = ("row_names", "column_names", "preparation", "source_pixels")
 _NOTES = ("class_labels", "categorical_factors", *SAMPLE_NOTES)
 
 
 @dataclass(frozen=True, eq=False)
 class UserDataset(Dataset):
-    """These fields are no part of the fingerprint."""
+    """`traits` says which of these fields are part of the fingerprint."""
 
     # For a factor that came as text or was renumbered: what each class index stood for.
     class_labels: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -47,6 +49,24 @@ class UserDataset(Dataset):
     # The images before they were prepared: their `types`, their `lowest` and `highest` value, whether they
     # `had_alpha`, and whether flat rows were `column_major`. Empty wherever `preparation` is.
     source_pixels: Mapping[str, Any] = field(default_factory=dict)
+
+
+def traits(dataset: Dataset) -> dict[str, Any]:
+    """What can change a score, or a new sample's code, though the stored values are the same.
+
+    Whatever is as usual is left out, so that such data has the fingerprint that it always had.
+    """
+    preparation = {**getattr(dataset, "preparation", {}), **getattr(dataset, "source_pixels", {})}
+    ranges = [[float(end) for end in pair] for pair in preparation.get("pixel_range", ())]
+    columns = getattr(dataset, "column_names", ())
+    found = {
+        "categorical_factors": sorted(getattr(dataset, "categorical_factors", ())),
+        "column_names": any(columns) and list(columns),
+        "pixel_range": any(pair not in ([0, 1], [0, 255]) for pair in ranges) and ranges,
+        **{name: list(preparation.get(name) or ()) for name in ("resize", "image_shape")},
+        "column_major": preparation.get("column_major"),
+    }
+    return {name: value for name, value in found.items() if value}
 
 
 def export_dataset(dataset: Dataset, path: Path) -> None:
@@ -72,8 +92,8 @@ def image_slabs(dataset: Dataset, rows: NDArray[np.intp] | None = None) -> Itera
             mapping.madvise(mmap.MADV_DONTNEED)  # or every page read would count as this process's memory
 
 
-def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], compress: bool) -> str:
-    """Write `dataset` with `slabs` as its pixels, and return the fingerprint of that content."""
+def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], compress: bool) -> None:
+    """Write `dataset` with `slabs` as its pixels."""
     import h5py
 
     shape = (len(dataset), *map(int, dataset.image_shape))
@@ -102,13 +122,14 @@ def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], c
                     f"{dataset.name} gave {done:,} rows instead of {shape[0]:,}. Check its source."
                 )
 
-        fingerprint = _fingerprint(dataset, written())
+        content = _content_digest(dataset, written())
         notes = {name: getattr(dataset, name) for name in _NOTES if hasattr(dataset, name)}
         file["description"] = json.dumps(_kinds(dataset) | {"class_labels": {}} | notes)
         version = 1 if dataset.holds_images and not dataset.labelling_notice else FORMAT_VERSION
-        file.attrs.update(format=FORMAT, format_version=version, fingerprint=fingerprint)
+        file.attrs.update(format=FORMAT, format_version=version, fingerprint=content)
+        if found := traits(dataset):  # only now, as the slabs settle the pixel range
+            file.attrs[_WHOLE] = digest([content, found])
     stream.raise_failure()
-    return fingerprint
 
 
 class _ForgivingFile(io.FileIO):
@@ -143,7 +164,7 @@ def _kinds(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _fingerprint(dataset: Dataset, slabs: Iterable[NDArray[Any]]) -> str:
+def _content_digest(dataset: Dataset, slabs: Iterable[NDArray[Any]]) -> str:
     """Run ids depend on it: never change what goes into it."""
     factors = np.where(
         np.isnan(dataset.factors), np.nan, dataset.factors + 0.0
@@ -167,14 +188,37 @@ def has_own_format(file: Any) -> bool:
     return True
 
 
+def _worded(class_labels: Mapping[str, Mapping[str, str]]) -> list[str]:
+    return [name for name, labels in class_labels.items() if any(map(is_word, labels.values()))]
+
+
+def settle_replacement(new: Path, old: Path) -> bool:
+    """Whether both files hold the same dataset. `new` gets the old fingerprint if so, and never otherwise."""
+    import h5py
+
+    with h5py.File(new, "r+") as file, open_hdf5(old) as other:
+        ours, theirs = (traits(UserDataset(np.empty(0), **read_description(one))) for one in (file, other))
+        if file.attrs["fingerprint"] != other.attrs["fingerprint"]:
+            return False
+        if _WHOLE in other.attrs:
+            return ours == theirs
+        # An older import has one fingerprint whatever its traits, and the oldest noted only their categories.
+        if "preparation" not in json.loads(other["description"][()]):
+            is_same = ours.get("categorical_factors") == theirs.get("categorical_factors")
+        else:
+            is_same = ours == theirs
+        if is_same:
+            file.attrs.pop(_WHOLE, None)
+        else:
+            file.attrs[_WHOLE] = digest([file.attrs["fingerprint"], ours])
+        return is_same
+
+
 def read_description(file: Any) -> dict[str, Any]:
     """The fields of a `UserDataset`, other than its pixels, name and fingerprint."""
     try:
         described = json.loads(file["description"][()])
-        # An older import shows its categories only by their words.
-        worded = [
-            name for name, labels in described["class_labels"].items() if any(map(is_word, labels.values()))
-        ]
+        worded = _worded(described["class_labels"])  # an older import shows its categories only so
         return {
             "factors": file["factors"][()],
             "factor_names": tuple(file["factor_names"].asstr()[()]),
@@ -208,12 +252,13 @@ def open_stored(path: Path, name: str, verify: bool = True) -> UserDataset:
                 raise ValueError("dbench data import did not write it")
             shape = stored.shape if stored.ndim == 4 else (len(stored), 1, stored.shape[1], 1)
             pixels = np.memmap(path, stored.dtype, "r", offset, shape)
-            dataset = UserDataset(
-                pixels, name=name, fingerprint=file.attrs["fingerprint"], **read_description(file)
-            )
-        if verify and _fingerprint(dataset, image_slabs(dataset)) != dataset.fingerprint:
+            content, whole = file.attrs["fingerprint"], file.attrs.get(_WHOLE)
+            dataset = UserDataset(pixels, name=name, fingerprint=whole or content, **read_description(file))
+        if verify and _content_digest(dataset, image_slabs(dataset)) != content:
             raise ValueError("its content no longer has its fingerprint")
-        return dataset
+        # Categories that are not words were stated, so a run under the plain fingerprint may have had none.
+        is_unstated = set(dataset.categorical_factors) <= set(_worded(dataset.class_labels))
+        return replace(dataset, earlier_fingerprint=content) if whole and is_unstated else dataset
     except InputError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
