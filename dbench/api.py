@@ -28,7 +28,7 @@ from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
 from dbench.execution.wording import run_title
-from dbench.files import writing
+from dbench.files import require_vacant, writing
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
 from dbench.metrics.notices import warn
 from dbench.metrics.scoring import select_metrics
@@ -39,6 +39,7 @@ from dbench.results.store import find_runs
 from dbench.training.devices import choose_devices, require_working
 from dbench.tuning.rules import DEFAULT_RULE, rule_named
 from dbench.tuning.search import Search, conduct
+from dbench.tuning.winners import keep_ranked
 
 log = logging.getLogger(__name__)
 
@@ -183,17 +184,23 @@ def encode(
     images_key: str | None = None,
     pixel_range: Sequence[float] | None = None,
     device: str = "auto",
+    replace: bool = False,
     **table_options: Any,
 ) -> Encoding:
     """The `names` and `codes` of new samples, prepared as the training data was, as `dbench encode` gives them.
 
-    `images` is a path, a dataset's name or an array. `out` is a .csv or .npz file to write as well.
+    `images` is a path, a dataset's name or an array. `out` is a .csv or .npz file to write as well, which
+    may exist only with `replace`.
     `run`, `by` and `dataset` are as for `load_model`. `table_options` are the flags for tables, such as header.
     """
     options = ImageOptions(images_key=images_key, pixel_range=pixel_range), TableOptions(**table_options)
-    target = None if out is None else _checked_output(out, CODE_SUFFIXES)
-    if target and isinstance(images, str | Path) and target.resolve() == user_path(str(images)).resolve():
+    if (
+        out
+        and isinstance(images, str | Path)
+        and user_path(str(out)).resolve() == user_path(str(images)).resolve()
+    ):
         raise InputError(f"{out} is the file to encode. Choose another --out.")
+    target = None if out is None else _checked_output(out, CODE_SUFFIXES, replace)
     require_working(chosen := torch.device(choose_devices(device)[0]))
     opened = _opened(run, dataset, by, plugins)
     encoding = encode_samples(opened, read_samples(images, opened.trained_on, *options), chosen)
@@ -210,9 +217,10 @@ def export(
     by: str | None = None,
     dataset: str | Path | None = None,
     plugins: Paths = (),
+    replace: bool = False,
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Write the encoder to a .pt2 file, as `dbench export` does. Returns the shapes of one sample and its code."""
-    target = _checked_output(file, (".pt2",))
+    target = _checked_output(file, (".pt2",), replace)
     opened = _opened(run, dataset, by, plugins)
     with writing(target):
         return sample_shape(opened), export_encoder(opened, target)
@@ -224,12 +232,13 @@ def _opened(run: str | Path, dataset: str | Path | None, by: str | None, plugins
     return open_run(run, dataset, by)
 
 
-def _checked_output(file: str | Path, suffixes: Sequence[str]) -> Path:
+def _checked_output(file: str | Path, suffixes: Sequence[str], replace: bool) -> Path:
     """Refused before the work, and not after it."""
     path = user_path(str(file))
     with writing(path):
         if path.suffix.lower() not in suffixes or path.is_dir():
             raise InputError(f"Cannot write {path}. Give a file whose name ends in {' or '.join(suffixes)}.")
+        require_vacant(path, replace)
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     return path
@@ -269,6 +278,7 @@ def _prepared(plugins: Paths, options: dict[str, Any]) -> Options:
 def _carry_out(orders: list[plan.Order], out: str | Path, options: Options, with_settings: bool) -> Outcome:
     jobs = plan.plan_jobs(orders, Path(out).expanduser(), options.only_plans)
     if not options.only_plans:
+        keep_ranked(jobs)
         return _logged(execute(jobs, options))
     report = describe_plan(orders, jobs, options, with_settings)
     return Outcome(report=f"{report}\n{describe_cost(orders, jobs, options)}" if options.estimate else report)

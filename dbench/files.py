@@ -37,6 +37,12 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
+def require_vacant(path: Path, replace: bool) -> None:
+    """For a file that the user has named."""
+    if os.path.lexists(path) and not replace:
+        raise InputError(f"{path} already exists. Choose another name, or give --replace.")
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")

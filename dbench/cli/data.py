@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbench.cli import _flags
 from dbench.errors import InputError
+from dbench.files import require_vacant
 from dbench.inputs.options import (
     ImageOptions,
     TableOptions,
@@ -43,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="default: contact-sheets/NAME.png in the data folder",
     )
     parsers["export"].add_argument("file", type=user_path, metavar="FILE.h5")
-    parsers["export"].add_argument("--replace", action="store_true", help="overwrite FILE if it exists")
+    for name in ("info", "export"):
+        parsers[name].add_argument("--replace", action="store_true", help="overwrite FILE if it exists")
     _configure_import(parsers["import"])
 
 
@@ -133,8 +135,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
     if arguments.file.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"An export is HDF5, so {arguments.file} would be misnamed. End the name with .h5.")
-    if arguments.file.exists() and not arguments.replace:
-        raise InputError(f"{arguments.file} already exists. Choose another name, or give --replace.")
+    require_vacant(arguments.file, arguments.replace)
     dataset = _load(arguments)
     export_dataset(dataset, arguments.file)
     print(f"Wrote {arguments.file}: {dataset.size_in_words}.")
@@ -148,6 +149,8 @@ def _info(arguments: argparse.Namespace) -> None:
     from dbench.datasets.user.importing import describe_import, imported_names
     from dbench.datasets.user.inspection import format_findings, inspect_dataset, write_contact_sheet
 
+    if arguments.contact_sheet:
+        require_vacant(arguments.contact_sheet, arguments.replace)
     name = arguments.dataset
     findings: dict[str, Any] = {"present": True}
     if name in DATASETS:

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder, an image, a file of arrays, a table or a dataset",
     )
     add("--out", required=True, metavar="FILE", help="a .csv or .npz file")
+    add("--replace", action="store_true", help="overwrite FILE if it exists")
     add("--images-key", metavar="NAME", help="the array of images or real values in an npz or HDF5 file")
     add(
         "--pixel-range",
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    names = ("run", "images", "out", "by", "dataset", "images_key", "pixel_range", "device")
+    names = ("run", "images", "out", "by", "dataset", "images_key", "pixel_range", "device", "replace")
     encoding = dbench.encode(
         **{name: getattr(arguments, name) for name in names},
         plugins=arguments.plugin,

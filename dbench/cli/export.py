@@ -13,10 +13,11 @@ from dbench.cli import _flags
 def configure(parser: argparse.ArgumentParser) -> None:
     _flags.add_trained_run(parser)
     parser.add_argument("file", metavar="FILE.pt2")
+    parser.add_argument("--replace", action="store_true", help="overwrite FILE if it exists")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    names = ("run", "file", "by", "dataset")
+    names = ("run", "file", "by", "dataset", "replace")
     shapes = dbench.export(**{name: getattr(arguments, name) for name in names}, plugins=arguments.plugin)
     sample, code = (" x ".join(map(str, ("B", *shape))) for shape in shapes)
     kind = "pixels from 0 to 1" if len(shapes[0]) == 3 else "values"

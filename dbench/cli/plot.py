@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", metavar="RULE", help="what ranks the seeds: a score, or udr")
     parser.add_argument("--format", default="png", type=str.lower, choices=("png", "pdf"))
     parser.add_argument("--out", default="figures", type=Path, metavar="DIR", help="(default: figures)")
+    parser.add_argument("--replace", action="store_true", help="also overwrite files that it did not draw")
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
     _flags.add_plugin_flag(parser)
 
@@ -43,7 +44,13 @@ def execute(arguments: argparse.Namespace) -> int:
     for plugin in arguments.plugin:
         load_plugin(plugin)
     request = PlotRequest(
-        arguments.out, arguments.figures, arguments.select, arguments.by, arguments.format, arguments.dataset
+        arguments.out,
+        arguments.figures,
+        arguments.select,
+        arguments.by,
+        arguments.format,
+        arguments.dataset,
+        arguments.replace,
     )
     for path in plot(arguments.results, request):
         print(path)

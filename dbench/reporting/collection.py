@@ -13,6 +13,7 @@ from dbench.reporting.tables import ScoreTable, build_tables, compatible, scorin
 from dbench.reporting.text import printable, shortened
 from dbench.results.record import Record, UnreadableRecord, read_record
 from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
+from dbench.results.searches import is_own_row, replaced_winners, settings_tried, without_search
 from dbench.results.store import RunFolder, find_runs
 
 _MAX_PICTURE_BYTES = 4 * 2**20
@@ -48,10 +49,15 @@ class Collection:
     problems: list[Problem] = field(default_factory=list)
 
 
-def collect(roots: Iterable[str | Path], unfinished: Sequence[tuple[RunFolder, Record]] = ()) -> Collection:
+def collect(
+    roots: Iterable[str | Path],
+    unfinished: Sequence[tuple[RunFolder, Record]] = (),
+    every_winner: bool = False,
+) -> Collection:
     """Every record under `roots`, in tables. Raises InputError only if none can be counted.
 
-    For figures, `unfinished` runs take their places with blank records.
+    For figures, `unfinished` runs take their places with blank records. `every_winner` keeps those of
+    searches that later ones have replaced.
     """
     problems: list[Problem] = []
     copies: dict[str, list[tuple[Place, Record]]] = defaultdict(list)
@@ -78,6 +84,17 @@ def collect(roots: Iterable[str | Path], unfinished: Sequence[tuple[RunFolder, R
             run_folders = [RunFolder(place.path.parent) for place, _ in copies[record["id"]]]
             row.run_folders[record["id"]] = max(run_folders, key=lambda folder: folder.weights.exists())
     for table in tables:
+        replaced = {} if every_winner else replaced_winners(table.rows)
+        for row in [row for row in table.rows if row.configuration_id in replaced]:
+            if is_own_row(row.stored):
+                row.stored = without_search(row.stored)
+                continue
+            table.rows.remove(row)
+            place = copies[row.records[0]["id"]][0][0].sibling_of_seed("")
+            tried = settings_tried(replaced[row.configuration_id].search)
+            problems.append(
+                Problem([place], f"not ranked, as a search of {tried} settings replaces it", False)
+            )
         table.arrange()  # again, as a row's search decides what its label spells out
         table.examples = _examples(table)
     for table in (table for table in tables if table.differences):

@@ -68,6 +68,11 @@ def require_writable(folder: Path) -> None:
 def trials_folder(out: Path, mark: bool) -> Path:
     """Where `dbench tune` keeps its trials. The mark hides them from `find_runs` on any folder above."""
     folder = out / "trials"
+    if not (folder / _TRIALS_MARK).exists() and any(_recorded_folders(folder)):
+        raise InputError(
+            f"{folder} holds results that are no trials, and tuning would hide them from tables. "
+            "Move them, or choose another folder with --out."
+        )
     if mark:
         require_writable(folder)
         (folder / _TRIALS_MARK).touch()

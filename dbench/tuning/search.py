@@ -14,6 +14,7 @@ from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Layer
+from dbench.config.paths import hidden
 from dbench.config.resolve import resolve
 from dbench.config.spec import RunSpec, plain
 from dbench.datasets.catalogue import load_dataset
@@ -29,11 +30,12 @@ from dbench.execution.wording import row_title
 from dbench.registry import MODELS
 from dbench.reporting import terminal, views
 from dbench.reporting.text import counted
-from dbench.results.row import BLANK_CARD, UDR, read_row, update_row
+from dbench.results.row import UDR
 from dbench.results.store import trials_folder
 from dbench.settings import resolve_settings
-from dbench.tuning.rules import Rule
+from dbench.tuning.rules import Rows, Rule, judging_rows
 from dbench.tuning.space import MAX_TRIALS, draws, space_of
+from dbench.tuning.winners import store_search
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +86,10 @@ class Search:
     def dataset(self) -> Dataset:
         return load_dataset(self.order.dataset_source, **self.order.spec.dataset["settings"])
 
+    @cached_property
+    def judged_on(self) -> tuple[str, Rows]:
+        return judging_rows(self.dataset, self.order.spec.evaluation["rows"])
+
     def keep_best(self, count: int) -> None:
         """Fewest failures first, then the best mean. A tie goes to the earlier trial."""
 
@@ -97,17 +103,17 @@ class Search:
         entered = [trial for trial in self.trials if any(trial is one for one in self.contenders)]
         self.contenders = sorted(entered, key=standing)[:count]
 
-    def record(self, split: str) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         """The "search" section of row.json."""
         return {
             "rule": self.rule.name,
             "higher_is_better": self.rule.higher_is_better,
             "uses_labels": self.rule.uses_labels,
-            "split": split,
-            "space": plain(self.space),
+            "split": self.judged_on[0],
+            "space": hidden(plain(self.space)),
             "trials": [
                 {
-                    "settings": {key: plain(_setting(trial.spec, key)) for key in self.space},
+                    "settings": {key: hidden(plain(_setting(trial.spec, key))) for key in self.space},
                     "rounds": [{str(seed): value for seed, value in one.items()} for one in trial.rounds],
                 }
                 for trial in self.trials
@@ -126,7 +132,11 @@ def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
     for number, (seed_count, kept) in enumerate(rounds[: 1 + (len(searches[0].trials) > 1)], 1):
         seeds = tuple(range(FIRST_SEED, FIRST_SEED + seed_count))
         entries = [(search, trial) for search in searches for trial in search.contenders]
-        orders = [_trial_order(search, trial, seeds, options) for search, trial in entries]
+        orders = [
+            # Without metrics, so that no trial is ever scored on the reported rows.
+            Order(replace(trial.spec, metrics={}), search.order.dataset_source, seeds)
+            for search, trial in entries
+        ]
         folder = trials_folder(out, mark=not options.only_plans)
         every_job = plan_jobs(orders, folder, options.only_plans)
         jobs = [_jobs_of(order, every_job) for order in orders]
@@ -137,9 +147,8 @@ def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
                 return unfinished
         if not plans and all(jobs) and not any(job.is_pending(options.retry_failed) for job in every_job):
             for (search, trial), own in zip(entries, jobs, strict=True):
-                trial.rounds.append(
-                    rule.values(own, search.dataset, trial.spec.metrics.get(rule.metric or ""))
-                )
+                settings = trial.spec.metrics.get(rule.metric or "")
+                trial.rounds.append(rule.values(own, search.dataset, search.judged_on[1], settings))
         else:
             plans.append(
                 f"# {title}" if plans else f"# {title}\n{describe_plan(orders, every_job, options, False)}"
@@ -159,16 +168,6 @@ def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
             plans.append(describe_cost(winners, list(distinct.values()), options))
         return Outcome(report="\n".join(plans))
     return _run_winners(searches, winners, out, options)
-
-
-def _trial_order(search: Search, trial: Trial, seeds: tuple[int, ...], options: Options) -> Order:
-    """A trial gets the rule's metric alone, and not even that if the rule is to keep off the test rows."""
-    is_here = not (options.only_plans and needs_fetching(search.order))
-    validated = is_here and search.rule.split(search.dataset) == "validation"
-    metrics = {
-        name: one for name, one in trial.spec.metrics.items() if name == search.rule.metric and not validated
-    }
-    return Order(replace(trial.spec, metrics=metrics), search.order.dataset_source, seeds)
 
 
 def _run_trials(jobs: Sequence[Job], options: Options) -> Outcome | None:
@@ -194,8 +193,8 @@ def _run_winners(
     every_job, reports = plan_jobs(winners, out), []
     jobs = [_jobs_of(order, every_job) for order in winners]
     for search, own in zip(searches, jobs, strict=True):
-        section = search.record(search.rule.split(search.dataset))
-        _store(own[0], section)
+        section = search.record()
+        store_search(own[0], section)
         reports.append(terminal.format_titled(views.trials(section, row_title(search.order.spec))))
     log.info("Training the winners.")
     outcome = execute(every_job, options)
@@ -214,13 +213,6 @@ def _setting(spec: RunSpec, key: str) -> Any:
     owner, _, name = key.partition(".")
     if owner == "training":
         return getattr(spec.training_settings, name)
-    return resolve_settings(owner, MODELS.get(owner).target, spec.model["settings"], complete=True)[name]
-
-
-def _store(job: Job, section: dict[str, Any]) -> None:
-    """A shorter search does not undo what a longer one has seen."""
-    folder, count = job.folder.path.parent, len(section["trials"])
-    stored = read_row(folder) or {}
-    if len(stored.get("search", section)["trials"]) <= count:
-        card = BLANK_CARD | stored.get("card", {}) | {"settings_tried": count}
-        update_row(folder, job.spec.configuration_id, search=section, card=card)
+    return resolve_settings(
+        owner, MODELS.get(owner).target, spec.model["settings"], complete=True, recorded=True
+    )[name]

@@ -43,6 +43,15 @@ def test_import_then_info_then_list(data, capsys):
     assert "pics" in [item["name"] for item in json.loads(capsys.readouterr().out)]
 
 
+def test_a_contact_sheet_replaces_a_file_only_when_told(data):
+    np.save("pics.npy", np.zeros((6, 8, 8), np.uint8))
+    Path("photo.png").write_text("mine")
+    assert "--replace" in data("info", "pics.npy", "--contact-sheet", "photo.png", status=2)
+    assert Path("photo.png").read_text() == "mine"
+    data("info", "pics.npy", "--contact-sheet", "photo.png", "--replace")
+    assert Path("photo.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_info_on_an_absent_dataset_fetches_nothing(data):
     text = data("info", "3dshapes")
     assert "dbench data fetch 3dshapes" in text and "Apache" in text

@@ -148,12 +148,39 @@ def test_bad_input_writes_nothing(row, words, cause, capsys):
     save_tiffs(Path("new"))
     tifffile.imwrite("new/odd.tif", np.zeros((8, 8), np.uint16))
     Path("kept.csv").write_text("earlier")
-    assert main(["encode", str(row), *words.split()]) == 2
+    assert main(["encode", str(row), *words.split(), "--replace"]) == 2
     assert cause in capsys.readouterr().err
     assert (sorted(map(str, Path().iterdir())), Path("kept.csv").read_text()) == (
         ["kept.csv", "new"],
         "earlier",
     )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "encode --images new.npy --out labels.csv",
+        "encode --images new.npy --out labels.npz",
+        pytest.param("export other.pt2", marks=pytest.mark.slow),
+    ],
+)
+def test_a_file_is_replaced_only_when_told(row, words, capsys):
+    np.save("new.npy", BYTES.astype(np.uint16) * 4 + 100)
+    command, *rest = words.split()
+    (target := Path(rest[-1])).write_text("mine")
+    assert main([command, str(row / "seed-0"), *rest]) == 2
+    assert "--replace" in capsys.readouterr().err and target.read_text() == "mine"
+    assert main([command, str(row / "seed-0"), *rest, "--replace"]) == 0
+    assert target.read_bytes() != b"mine"
+
+
+def test_python_replaces_no_file_either(row):
+    Path("other.pt2").write_text("mine")
+    Path("link.csv").symlink_to("not-mounted/labels.csv")
+    with pytest.raises(dbench.InputError, match="already exists"):
+        dbench.export(row / "seed-0", "other.pt2")
+    with pytest.raises(dbench.InputError, match="already exists"):
+        dbench.encode(row / "seed-0", BYTES, "link.csv")
 
 
 def test_real_values_are_encoded_and_exported():

@@ -46,11 +46,24 @@ def plot(tmp_path, capsys):
     def command(*words):
         status = main(["plot", "--out", str(tmp_path / "figures"), *map(str, words)])
         printed = capsys.readouterr()
-        files = sorted(path for path in (tmp_path / "figures").rglob("*") if path.is_file())
+        files = sorted(path for path in (tmp_path / "figures").rglob("[!.]*") if path.is_file())
         assert sorted(printed.out.splitlines()) == sorted(map(str, files))
         return status, {path.name: path for path in files}, printed.err
 
     return command
+
+
+def test_it_draws_over_its_own_figures_and_no_other_file(row, plot):
+    words = row / "seed-0", "--figures", "losses"
+    (figure,) = plot(*words)[1].values()
+    first = figure.read_bytes()
+    history = row / "seed-0/history.csv"
+    history.write_text("".join(history.read_text().splitlines(keepends=True)[:-1]))
+    assert plot(*words)[0] == 0 and figure.read_bytes() != first
+    figure.write_bytes(touched_up := figure.read_bytes() + b"\0")
+    again = ["plot", "--out", str(figure.parents[2]), *map(str, words)]
+    assert (main(again), figure.read_bytes()) == (2, touched_up)
+    assert (main([*again, "--replace"]), figure.read_bytes()) == (0, touched_up[:-1])
 
 
 def test_the_help_names_every_figure(capsys):

@@ -1,6 +1,7 @@
 import itertools
 import json
 import statistics
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,15 @@ import dbench
 from dbench.cli.main import main
 from dbench.config.layers import built_in_files
 from dbench.config.resolve import resolve
+from dbench.evaluation.representations import scored_rows
 from dbench.execution.jobs import Job
 from dbench.figures.search import expected_best, worst_to_best
 from dbench.registry import MODELS
+from dbench.reporting.collection import collect
 from dbench.settings import resolve_settings
+from dbench.tuning.rules import judging_rows
 from dbench.tuning.space import draws, space_of
-from tests.support import models_with_steps
+from tests.support import grid_dataset, models_with_steps
 
 BUILT_IN = models_with_steps()
 PLUGIN = """\
@@ -61,6 +65,17 @@ def plain():
 @dbench.register_dataset("split-greys")
 def split():
     return greys(splits={"train": np.arange(128), "validation": np.arange(128, 152), "test": np.arange(152, 192)})
+
+@dbench.register_dataset("part-greys")
+def partly_labelled():
+    whole = split()
+    factors = whole.factors.astype(float)
+    factors[whole.splits["validation"]] = np.nan
+    return dbench.Dataset(whole.pixels, factors, whole.factor_names, splits=whole.splits)
+
+@dbench.register_metric("count", range=(None, None))
+def count(representation, rng):
+    return len(representation)
 """
 TUNE = [
     "tune",
@@ -116,7 +131,7 @@ def test_a_search_from_start_to_finish(capsys):
     assert [list(trial["rounds"][1]) for trial in finalists] == [["100", "101", "102"]] * 3
     assert tried[search["winner"]] == sound[-1]
     assert len(trial_records()) == 16 + 3 * 2
-    assert "16 trials, by height on the train rows (uses the labels)" in out
+    assert "16 trials, by height on the reported rows (uses the labels)" in out
 
     assert main(["leaderboard", "results", "--format", "json"]) == 0
     (table,) = json.loads(Path("results/leaderboard/leaderboard.json").read_text())["tables"]
@@ -147,6 +162,87 @@ def test_trials_are_judged_on_validation_rows_and_never_see_the_test_rows():
     assert stored["search"]["split"] == "validation"
     assert all(trial["rounds"][0]["100"] > 1000 for trial in stored["search"]["trials"])
     assert [json.loads(path.read_text())["scores"] for path in trial_records()] == [{}] * 6
+
+
+def test_without_labelled_validation_rows_the_training_rows_judge():
+    assert main([*TUNE, "--dataset", "part-greys", "--trials", "1", "--by", "count"]) == 0
+    (stored,) = row_files()
+    assert (stored["search"]["split"], stored["search"]["trials"][0]["rounds"]) == (
+        "unreported train",
+        [{"100": 128}],
+    )
+
+
+@pytest.mark.parametrize(
+    ("splits", "limit", "name", "among", "count"),
+    [
+        ({}, 100, "unreported train", range(144), 44),
+        ({}, 50, "unreported train", range(144), 50),
+        ({}, 140, "reported", range(144), 140),
+        ({"train": range(80), "test": range(80, 144)}, 40, "unreported test", range(80, 144), 24),
+        (
+            {"train": range(80), "test": range(80, 120), "oos": range(120, 144)},
+            99,
+            "unreported train",
+            range(80),
+            80,
+        ),
+        ({"train": range(80), "validation": range(80, 83)}, 60, "unreported train", range(80), 20),
+    ],
+)
+def test_trials_are_judged_on_other_rows_as_far_as_there_are_any(splits, limit, name, among, count):
+    dataset = grid_dataset((4, 4, 1), splits={split: np.array(rows) for split, rows in splits.items()})
+    found, rows = judging_rows(dataset, limit)
+    assert (found, len(rows)) == (name, count) and set(rows) <= set(among)
+    assert set(rows).isdisjoint(scored_rows(dataset, limit)) == (name != "reported")
+
+
+def ranked(folder="results"):
+    """Each row's level, and the settings tried for it."""
+    rows = [row for table in collect([folder]).tables for row in table.rows]
+    return sorted((row.model["settings"]["level"], row.card.get("settings_tried")) for row in rows)
+
+
+def search_among(*levels, trials=2, flags=()):
+    space = f"search.space={{'level': ('choice', {', '.join(map(str, levels))})}}"
+    assert (
+        main([*TUNE, "--seeds", "1", "--by", "height", "--trials", str(trials), "--bind", space, *flags]) == 0
+    )
+
+
+def test_a_later_search_replaces_the_earlier_and_counts_its_settings():
+    search_among(3, trials=1)
+    assert ranked() == [(1, 1)]
+    search_among(3)
+    assert ranked() == [(3, 2)]
+    search_among(2)  # though its winner is worse
+    assert ranked() == [(2, 3)]
+    search_among(3)  # which only repeats
+    assert ranked() == [(2, 3)]
+    assert main(["run", *TUNE[1:], "--seeds", "1"]) == 0  # the defaults, now in their own right
+    assert ranked() == [(1, None), (2, 3)]
+
+
+@pytest.mark.slow
+def test_only_the_last_winner_is_submitted_and_ranked_there(monkeypatch, capsys):
+    monkeypatch.setattr("dbench.training.loop.Trainer.train", lambda *_: None)
+    monkeypatch.setattr(
+        sys.modules[__name__], "TUNE", [*TUNE[:7], "--metrics", "height", "--protocol", "components"]
+    )
+    search_among(3)
+    assert main(["submit", "results", "--plugin", "dial.py"]) == 0
+    search_among(3, 5, trials=3)
+    for board in ("leaderboards", "fresh"):
+        assert main(["submit", "results", "--plugin", "dial.py", "--to", board]) == 0
+        assert ranked(f"{board}/records") == ranked() == [(5, 3)]
+    assert len(row_files("fresh")) == 1
+    assert main(["compare", *map(str, Path("results/greys/components").iterdir())]) == 0
+
+
+def test_results_in_a_folder_called_trials_are_not_hidden(capsys):
+    assert main(["run", *TUNE[1:], "--seeds", "1", "--out", "results/trials"]) == 0
+    assert main([*TUNE, "--by", "height"]) == 2
+    assert "would hide them" in capsys.readouterr().err and ranked() == [(1, None)]
 
 
 def test_udr_needs_no_factors_and_then_chooses_the_seed_everywhere(capsys, caplog):

@@ -171,7 +171,8 @@ def test_any_image_becomes_legible_rgb(shape):
 def test_odd_names_shapes_and_a_dead_latent_are_drawn(known_run, tmp_path, name):
     run = known_run(names=("constant", MATHTEXT + "\n" * 99), shape=(3, 40, 5), keep=slice(9, 18), span=1e-5)
     figure = importlib.import_module(f"dbench.figures.{name}").draw(run)
-    assert save_figure(figure, MATHTEXT, tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
+    save_figure(figure, MATHTEXT, tmp_path / "figure.pdf")
+    assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_without_factors_latent_pairs_are_plain_and_others_say_why(known_run):

@@ -150,7 +150,7 @@ def writing(path: Path) -> Iterator[Path]:
         ) from error
 
 
-def save_figure(figure: Figure, title: str, path: Path) -> Path:
+def save_figure(figure: Figure, title: str, path: Path) -> None:
     """The title goes above the figure's own area, which keeps its layout."""
     width = int(_TITLE_LETTERS_PER_INCH * figure.get_figwidth())
     figure.text(
@@ -161,17 +161,11 @@ def save_figure(figure: Figure, title: str, path: Path) -> Path:
         va="bottom",
         size="large",
     )
-    with writing(path) as temporary:
-        figure.savefig(temporary, bbox_inches="tight")
-    return path
+    figure.savefig(path, bbox_inches="tight")
 
 
-def save_animation(frames: Sequence[Image.Image], path: Path) -> Path:
-    with writing(path) as temporary:
-        frames[0].save(
-            temporary, save_all=True, append_images=frames[1:], duration=_FRAME_MILLISECONDS, loop=0
-        )
-    return path
+def save_animation(frames: Sequence[Image.Image], path: Path) -> None:
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=_FRAME_MILLISECONDS, loop=0)
 
 
 def curve_figure(

@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 import dbench.figures
 from dbench.errors import InputError, suggest
 from dbench.evaluation.unfinished import Unfinished, open_unfinished
-from dbench.figures.common.drawing import paper_style, save_animation, save_figure
+from dbench.figures.common.drawing import paper_style, save_animation, save_figure, writing
 from dbench.figures.common.run import TrainedRun
+from dbench.files import file_digest
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.collection import collect
 from dbench.reporting.tables import ScoreTable
@@ -27,6 +28,8 @@ from dbench.results.store import require_writable
 
 log = logging.getLogger(__name__)
 
+_DRAWN = ".drawn-by-dbench"  # the digest of each figure that was written below its folder
+
 
 @dataclass(frozen=True)
 class PlotRequest:
@@ -36,6 +39,7 @@ class PlotRequest:
     by: str | None = None
     format: str = "png"
     dataset: str | None = None
+    replace: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,12 +128,38 @@ class _Plotter:
         yield self._save(module.draw(run), f"{subject}\n{choice.reason}", folder, name, choice.tag)
         if hasattr(module, "animate"):
             try:
-                yield save_animation(module.animate(run), folder / f"{name}-{choice.tag}.gif")
+                yield self._write(
+                    partial(save_animation, module.animate(run)), folder / f"{name}-{choice.tag}.gif"
+                )
             except NotApplicable as reason:
                 log.warning("Skipped the GIF of %s for %s: %s.", name, subject, reason)
 
     def _save(self, figure: Figure, title: str, folder: Path, name: str, tag: str) -> Path:
-        return save_figure(figure, title, folder / f"{name}-{tag}.{self._request.format}")
+        return self._write(
+            partial(save_figure, figure, title), folder / f"{name}-{tag}.{self._request.format}"
+        )
+
+    def _write(self, save: Callable[[Path], None], path: Path) -> Path:
+        """Never over another's file, or a figure that has been touched up since it was drawn."""
+        listing = self._request.out / _DRAWN
+        with writing(path) as temporary:
+            save(temporary)
+            drawn, new = (
+                set(listing.read_bytes().split() if listing.exists() else ()),
+                file_digest(temporary).encode(),
+            )
+            if (
+                path.exists()
+                and not self._request.replace
+                and file_digest(path).encode() not in {*drawn, new}
+            ):
+                raise InputError(
+                    f"{path} is not as `dbench plot` left it, and was kept. Move it, or give --replace."
+                )
+            if new not in drawn:
+                with listing.open("ab") as stream:
+                    stream.write(new + b"\n")
+        return path
 
     def _each(
         self, kind: str, subject: str, draw: Callable[[str, ModuleType], Iterator[Path]]
