@@ -1,4 +1,4 @@
-"""Compare two rows: the difference with a bootstrap interval, and how often a seed of A beats one of B.
+"""Compare two rows: the difference with Welch's interval and p-value, and how often a seed of A beats one of B.
 
 A and B are row labels, such as dae or 'dae (euler=False)', or paths of row folders. They are compared in every
 table that holds both.
@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
         committed = committed_records()
         roots += [committed] if committed else []
         roots += [local_results()] if RESULTS.is_dir() or not committed else []
-    collection = collect(roots)
+    collection = collect(roots, every_winner=bool(folders))
     for problem in collection.problems:
         log.warning("%s", problem.describe(full_paths=True))
     in_folder = {

@@ -7,17 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from dbench.config.spec import plain
 from dbench.errors import InputError, suggest
+from dbench.reporting import significance
 from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
 from dbench.reporting.text import format_number, format_summary
 from dbench.reporting.views import Cell, TableView
-from dbench.results.row import NO_STEPS, OWN_NETWORKS, Row, prefixed, summarise
-
-RESAMPLES = 10_000
-_FEW_SEEDS = 10
+from dbench.results.row import NO_STEPS, OWN_NETWORKS, Row, prefixed
 
 # A row -> the defaults of its settings, by gin name. A record leaves out those that were added later.
 Defaults = Callable[[Row], Mapping[str, Any]]
@@ -28,31 +25,29 @@ class Difference:
     """Of one score, A minus B."""
 
     difference: float
-    interval: tuple[float, float] | None  # None if either side has one seed
+    # The next three are None if either side has one seed.
+    interval: tuple[float, float] | None
+    p_value: float | None
+    corrected_p_value: float | None
     probability_a_beats_b: float | None  # None if the score has no direction
 
 
-def difference_of(a: Sequence[float], b: Sequence[float], higher_is_better: bool | None) -> Difference:
-    """The difference of means with a 95% percentile bootstrap interval (Efron, 1979), and P(a beats b).
+def difference_of(a: Row, b: Row, others: Sequence[Row], column: ScoreColumn) -> Difference:
+    """The test is corrected as in a table of `a`, `b` and the `others`.
 
-    Each side is resampled on its own, as seed 3 of one model has nothing to do with seed 3 of another. The
-    probability is the share of all pairs of seeds that A wins, a tie counting half (Mann and Whitney, 1947).
+    The probability is the share of all pairs of seeds that A wins, a tie counting half (Mann and Whitney, 1947).
     """
-    interval = None
-    if min(len(a), len(b)) > 1:
-        # Drawn in an order of their own, so that swapping the sides only mirrors the interval.
-        sides, sign = sorted([sorted(a), sorted(b)]), 1 if sorted(a) <= sorted(b) else -1
-        low, high = stats.bootstrap(
-            sides,
-            lambda first, second, axis: sign * (first.mean(axis) - second.mean(axis)),
-            n_resamples=RESAMPLES,
-            method="percentile",
-            random_state=np.random.default_rng(0),
-        ).confidence_interval
-        interval = (float(low), float(high))
-    above = float((1 + np.sign(np.subtract.outer(a, b)).mean()) / 2)
-    probability = None if higher_is_better is None else above if higher_is_better else 1 - above
-    return Difference(summarise(a).mean - summarise(b).mean, interval, probability)
+    ours, theirs = a.values[column.score], b.values[column.score]
+    summaries = [row.summaries.get(column.score) for row in (a, b, *others)]
+    interval = significance.interval(ours, theirs)
+    above = float((1 + np.sign(np.subtract.outer(ours, theirs)).mean()) / 2)
+    return Difference(
+        a.summaries[column.score].mean - b.summaries[column.score].mean,
+        interval,
+        float(significance.p_values(summaries)[0, 1]) if interval else None,
+        float(significance.corrected_p_values(summaries)[0, 1]) if interval else None,
+        {None: None, True: above, False: 1 - above}[column.higher_is_better],
+    )
 
 
 @dataclass(frozen=True)
@@ -62,10 +57,14 @@ class Comparison:
     b: Row
     unlike: Sequence[str] = ()  # metrics that the two have in different versions or settings
 
+    @property
+    def others(self) -> list[Row]:
+        return [row for row in self.table.rows if row is not self.a and row is not self.b]
+
     def differences(self, every_score: bool = False) -> dict[ScoreColumn, Difference]:
         columns = self.table.columns if every_score else self.table.headline_columns
         return {
-            one: difference_of(self.a.values[one.score], self.b.values[one.score], one.higher_is_better)
+            one: difference_of(self.a, self.b, self.others, one)
             for one in columns
             if one.score in self.a.values and one.score in self.b.values and one.metric not in self.unlike
         }
@@ -85,16 +84,15 @@ class Comparison:
                     *sides,
                     Cell(format_number(found.difference, sign="+")),
                     Cell(" to ".join(ends)) if ends else Cell(),
+                    *map(_p_cell, (found.p_value, found.corrected_p_value)),
                     Cell() if chance is None else Cell(f"{chance:.2f}"),
                 ]
             )
         notes = [
-            f"The interval is from {RESAMPLES:,} bootstrap resamples of the seeds. A tie counts as half a win."
+            "The interval and p are Welch's, and need two seeds a side. The corrected p is Holm's, over all pairs of "
+            f"the {len(self.others) + 2} rows that were read: a table tells two rows apart when it is below "
+            f"{significance.LEVEL}. In P(A beats B), a tie counts as half a win."
         ]
-        if min(len(self.a.ok), len(self.b.ok)) < _FEW_SEEDS:
-            notes.append(
-                f"With fewer than {_FEW_SEEDS} seeds a side it is too narrow, and one seed gives none."
-            )
         if self.unlike:
             notes.append(
                 f"Left out, as they were computed differently for the two: {', '.join(self.unlike)}."
@@ -102,9 +100,12 @@ class Comparison:
         if self.a.failed or self.b.failed:
             notes.append("Failed seeds are in none of these numbers.")
         title = f"A is {self.a.label} (n = {self.a.count}), B is {self.b.label} (n = {self.b.count})"
-        return TableView(
-            title, ["score", "mean A", "mean B", "A - B", "95% interval", "P(A beats B)"], lines, notes=notes
-        )
+        headings = ["score", "mean A", "mean B", "A - B", "95% interval", "p", "corrected p", "P(A beats B)"]
+        return TableView(title, headings, lines, notes=notes)
+
+
+def _p_cell(value: float | None) -> Cell:
+    return Cell() if value is None else Cell("< 0.001" if value < 0.001 else f"{value:.3f}")
 
 
 def find_comparisons(

@@ -9,13 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from scipy import stats
-
 from dbench.config.protocol import conditions
 from dbench.config.spec import RunSpec
 from dbench.hashing import digest
 from dbench.metrics.contract import USUAL_RULES
 from dbench.reporting.published import PAPER_SCORES
+from dbench.reporting.significance import LEVEL, corrected_p_values
 from dbench.reporting.text import differing_keys, distinct_labels, file_name_part, number_format
 from dbench.results.record import Record
 from dbench.results.row import Row, Summary, code_facts, prefixed
@@ -25,7 +24,6 @@ Scoring = dict[tuple[str, str], str]
 Mark = Literal["best", "tied"]
 
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
-_CONFIDENCE = 0.95
 # What a page shows first beside the main score: another view of the codes, and the reconstruction.
 _COMPANIONS = ("dci_rf/disentanglement", "mse", "oos/rmse")
 _FEWEST_SHOWN = 3
@@ -329,25 +327,17 @@ def _stem(table: ScoreTable) -> str:
 
 
 def marks(summaries: Sequence[Summary | None], higher_is_better: bool | None) -> list[Mark | None]:
-    """The best mean, and as tied the means within its 95% confidence interval, from Student's t.
+    """The best mean, and as tied the rows that the test cannot tell from it.
 
-    A row's own spread is not used, or the noisiest row would tie with any leader. A single seed has no
-    interval, so it takes no part, and one contender alone leads nothing.
+    A single seed cannot be tested, so it takes no part, and one contender alone leads nothing.
     """
-    contenders = [one for one in summaries if one and one.se is not None]
-    if higher_is_better is None or len(contenders) < 2:
+    means = {index: one.mean for index, one in enumerate(summaries) if one and one.se is not None}
+    if higher_is_better is None or len(means) < 2:
         return [None] * len(summaries)
-    top = (max if higher_is_better else min)(one.mean for one in contenders)
-    reach = min(
-        (one.se or 0) * stats.t.ppf((1 + _CONFIDENCE) / 2, one.n - 1) for one in contenders if one.mean == top
-    )
-
-    def mark(one: Summary | None) -> Mark | None:
-        if not one or one.se is None or abs(one.mean - top) > reach:
-            return None
-        return "best" if one.mean == top else "tied"
-
-    return list(map(mark, summaries))
+    top = (max if higher_is_better else min)(means.values())
+    leaders = [index for index, mean in means.items() if mean == top]
+    least = corrected_p_values(summaries)[leaders].min(axis=0)
+    return ["best" if index in leaders else "tied" if p >= LEVEL else None for index, p in enumerate(least)]
 
 
 def reference_scores(table: ScoreTable) -> dict[str, dict[str, float]]:
@@ -360,7 +350,10 @@ def reference_scores(table: ScoreTable) -> dict[str, dict[str, float]]:
         stored = row.stored.get("references") or {}
         for column in table.columns:
             theirs, ours = stored.get("metrics", {}).get(column.metric), table.metrics[column.metric]
-            if theirs and all(theirs[key] == ours[key] for key in ("version", "settings")):
+            # Older files do not say which source a plugin's metric had.
+            if theirs and all(
+                theirs.get(key, ours[key]) == ours[key] for key in ("version", "settings", "source_digest")
+            ):
                 for kind in found:
                     if column.score in stored.get(kind, {}):
                         found[kind][column.score].append(stored[kind][column.score])

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from scipy import stats
 
 from dbench.cli.main import main
 from tests.reporting.records import record, seeds, store
@@ -28,15 +29,39 @@ def test_difference_interval_and_probability(capsys):
     score = found["scores"]["dcimig"]
     assert found["a"] == {"label": "dae", "n": 3, "failed": 1}
     assert (score["difference"], score["probability_a_beats_b"]) == pytest.approx((0.4, 5.5 / 6))
-    assert 0 <= score["interval"][0] < 0.4 < score["interval"][1] <= 0.8
+    welch = stats.ttest_ind([0.5, 0.7, 0.9], [0.1, 0.5], equal_var=False)
+    assert (*score["interval"], score["p_value"]) == pytest.approx(
+        (*welch.confidence_interval(), welch.pvalue)
+    )
+
+
+def test_the_table_marks_the_rows_that_compare_cannot_tell_from_the_leader(tmp_path, capsys):
+    rows = {
+        "dae": [0.76, 0.765, 0.76, 0.77, 0.765],
+        "vae": [0.1, 0.5, 0.6, 0.7, 0.75],  # far behind, and too noisy to be sure
+        "wae": [0.62, 0.66, 0.7, 0.74, 0.73],  # told apart only if there were no other rows
+        "ae": [0.1, 0.11, 0.12, 0.13, 0.14],
+    }
+    for name, values in rows.items():
+        store(tmp_path / "four", seeds(name, values))
+    assert main(["leaderboard", "four", "--format", "json"]) == 0
+    (table,) = json.loads((tmp_path / "four/leaderboard/leaderboard.json").read_text())["tables"]
+    found = {}
+    for row in table["rows"][1:]:
+        capsys.readouterr()
+        assert main(["compare", "dae", row["label"], "four", "--json"]) == 0
+        score = json.loads(capsys.readouterr().out)[0]["scores"]["dcimig"]
+        assert row["scores"]["dcimig"]["tied"] == (score["corrected_p_value"] >= 0.05)
+        found[row["label"]] = score["p_value"] < 0.05, score["corrected_p_value"] < 0.05
+    assert found == {"vae": (False, False), "wae": (True, False), "ae": (True, True)}
 
 
 def test_folders_and_labels_name_the_same_rows(folders, capsys):
     assert main(["compare", folders["dae"], folders["ablation"]]) == 0
     shown = capsys.readouterr().out
-    assert "+0.500" in shown and "3 of 4" in shown and "too narrow" in shown
+    assert "+0.500" in shown and "3 of 4" in shown and "two seeds a side" in shown
     assert main(["compare", "dae", "dae(euler=false)", "results", "--dataset", "XYC"]) == 0
-    assert capsys.readouterr().out == shown
+    assert capsys.readouterr().out == shown.replace(" 2 rows", " 6 rows")
 
 
 @pytest.mark.parametrize(

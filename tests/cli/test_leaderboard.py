@@ -118,7 +118,7 @@ def test_a_latex_table_has_the_chosen_rows_and_names_and_its_own_best(results, c
     lines = capsys.readouterr().out.splitlines()
     assert [line for line in lines if " & " in line] == [
         r"model & \shortstack[r]{n} & \shortstack[r]{DCIMIG $\uparrow$} \\",
-        r"$\beta${-}VAE \& co & 2 & 0.150 $\pm$ 0.050 \\",
+        r"$\beta${-}VAE \& co & 2 & $\dagger$0.150 $\pm$ 0.050 \\",
         r"Ours & 2 & \textbf{0.510 $\pm$ 0.010} \\",
     ]
     assert r"\label{tab:xyc-quick}" in lines and not (results / "leaderboard").exists()

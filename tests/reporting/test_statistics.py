@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from dbench.reporting import significance
 from dbench.reporting.comparison import difference_of
-from dbench.reporting.tables import marks
+from dbench.reporting.tables import ScoreColumn, marks
 from dbench.reporting.text import format_mean, format_seeds
-from dbench.results.row import summarise
+from dbench.results.row import Row, Summary, summarise
 
 
 def samples(seed):
@@ -18,6 +19,11 @@ def samples(seed):
     ]
 
 
+def compared(a, b, higher_is_better=True):
+    rows = (Row([{"status": "ok", "scores": {"score": value}} for value in side]) for side in (a, b))
+    return difference_of(*rows, [], ScoreColumn("score", "score", higher_is_better, True))
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_agrees_with_scipy(seed):
     a, b = samples(seed)
@@ -25,29 +31,68 @@ def test_agrees_with_scipy(seed):
     assert summarise(a) == summarise(a[::-1])
     tied = [round(value, 1) for value in a]
     wins = stats.mannwhitneyu(tied, np.round(b, 1)).statistic / (len(a) * len(b))
-    assert difference_of(tied, list(np.round(b, 1)), True).probability_a_beats_b == pytest.approx(wins)
-    assert difference_of(tied, list(np.round(b, 1)), False).probability_a_beats_b == pytest.approx(1 - wins)
+    assert compared(tied, np.round(b, 1)).probability_a_beats_b == pytest.approx(wins)
+    assert compared(tied, np.round(b, 1), False).probability_a_beats_b == pytest.approx(1 - wins)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_bootstrap_interval_is_the_normal_one_for_many_seeds_and_mirrors(seed):
-    a, b = (list(np.random.default_rng([seed, size]).normal(0, size, size)) for size in (60, 90))
-    reach = 1.96 * math.sqrt(np.var(a) / 60 + np.var(b) / 90)
-    low, high = difference_of(a, b, True).interval
-    # A Monte Carlo estimate, with an error of about 1% of the width.
-    expected = np.mean(a) - np.mean(b) + np.array([-reach, reach])
-    assert (low, high) == pytest.approx(expected, abs=0.03 * (high - low))
-    assert difference_of(b, a, True).interval == pytest.approx((-high, -low))
+@pytest.mark.parametrize("seed", range(5))
+def test_the_interval_and_p_value_are_welchs(seed):
+    a, b = samples(seed)
+    shares = [np.var(side, ddof=1) / len(side) for side in (a, b)]
+    freedom = sum(shares) ** 2 / (shares[0] ** 2 / (len(a) - 1) + shares[1] ** 2 / (len(b) - 1))
+    gap, error, found = np.mean(a) - np.mean(b), math.sqrt(sum(shares)), compared(a, b)
+    assert (
+        found.p_value == found.corrected_p_value == pytest.approx(2 * stats.t.sf(abs(gap) / error, freedom))
+    )
+    assert found.interval == pytest.approx(stats.t.interval(0.95, freedom, gap, error))
+
+
+def test_rows_without_spread():
+    same, apart = compared([1, 1], [1, 1, 1]), compared([1, 1], [0.5, 0.5])
+    assert (same.interval, same.p_value, apart.interval, apart.p_value) == ((0, 0), 1, (0.5, 0.5), 0)
+
+
+def test_the_correction_is_holms_over_the_pairs_that_can_be_tested():
+    a, b, c = [0.1, 0.2, 0.3], [0.3, 0.4, 0.5], [0.52, 0.62, 0.72]
+    ac, bc, ab = (stats.ttest_ind(*pair, equal_var=False).pvalue for pair in ((a, c), (b, c), (a, b)))
+    found = significance.corrected_p_values([*map(summarise, (a, b, c, [9.0])), None])
+    assert ac < bc < ab < 2 * bc
+    assert (found[0, 2], found[2, 1], found[0, 1]) == pytest.approx((3 * ac, 2 * bc, 2 * bc))
+    assert np.isnan(found[3:]).all()
+
+
+def error_rate(seeds, spreads, draws):
+    """The share of tables of truly equal rows in which the marks set some row below the leader."""
+    scores = np.random.default_rng(seeds).normal(size=(draws, len(spreads), seeds)) * np.c_[spreads]
+    means, errors = scores.mean(axis=2).tolist(), stats.sem(scores, axis=2).tolist()
+    tables = (
+        [Summary(seeds, *one) for one in zip(*table, strict=True)]
+        for table in zip(means, errors, strict=True)
+    )
+    return np.mean([None in marks(table, True) for table in tables])
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+@pytest.mark.parametrize(
+    ("rows", "draws"),
+    [(2, 600), *(pytest.param(rows, 5000, marks=pytest.mark.slow) for rows in (2, 5, 10))],
+)
+def test_equal_rows_are_told_apart_no_more_than_once_in_twenty(seeds, rows, draws):
+    rate = error_rate(seeds, np.ones(rows), draws)
+    print(f"{rows} rows of {seeds} seeds: {rate:.1%}")
+    # The most that a true rate of 5% gives in 99 of 100 such simulations.
+    assert 0 < rate <= stats.binom.ppf(0.99, draws, 0.05) / draws
 
 
 def test_one_seed_has_no_error_and_no_interval():
     assert summarise([0.5]).se is None
-    assert difference_of([0.5], [0.1, 0.2], True).interval is None
+    assert compared([0.5], [0.1, 0.2]).interval is compared([0.5], [0.1, 0.2]).p_value is None
 
 
 def test_extreme_values_stay_finite():
     assert math.isfinite(summarise([1e300, -1e300, 1e300]).se)
     assert marks([summarise([1e300, 0.0]), summarise([-1e300, 0.0])], True) == ["best", "tied"]
+    assert compared([1e300, 0.0], [-1e300, 0.0]).p_value == pytest.approx(compared([1, 0], [-1, 0]).p_value)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +105,7 @@ def test_extreme_values_stay_finite():
         ([[1.0], [0.5, 0.51]], True, [None, None]),
         ([[1, 2], [8, 9]], None, [None, None]),
         # Welch's test cannot tell the noisy row from the steady leader.
-        ([[0.0010, 0.0011, 0.0012], [0.001, 0.002, 0.03]], False, ["best", None]),
+        ([[0.0010, 0.0011, 0.0012], [0.001, 0.002, 0.03]], False, ["best", "tied"]),
     ],
 )
 def test_marks(rows, higher, expected):
@@ -68,10 +113,11 @@ def test_marks(rows, higher, expected):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_tie_is_a_mean_that_a_t_test_of_the_leader_does_not_reject(seed):
+def test_a_tie_is_a_row_that_the_comparison_cannot_tell_from_the_leader(seed):
     worse, leader = sorted(samples(seed), key=np.mean)
-    is_tied = stats.ttest_1samp(leader, np.mean(worse)).pvalue >= 0.05
+    is_tied = stats.ttest_ind(leader, worse, equal_var=False).pvalue >= 0.05
     assert marks([summarise(leader), summarise(worse)], True) == ["best", "tied" if is_tied else None]
+    assert (compared(leader, worse).interval[0] <= 0) == is_tied
 
 
 @pytest.mark.parametrize(
