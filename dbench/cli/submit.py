@@ -2,7 +2,7 @@
 
 Everything is validated first. A row needs a real protocol (not smoke, not custom), one version of the code, and
 seeds 0 to n - 1 with their failures. Every seed is scored again from its weights, and gets any metric that its
-table has. Weights and data are never copied. Submitting again with more seeds is fine.
+table has, and those scores are published. Weights and data are never copied. Submitting again with more seeds is fine.
 """
 
 import argparse
@@ -20,6 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--authors", metavar="TEXT")
     parser.add_argument("--source", metavar="TEXT", help="where the code and the paper are")
     parser.add_argument("--settings-tried", type=int, metavar="N", help="how many settings you tuned over")
+    parser.add_argument(
+        "--pictures",
+        action="store_true",
+        help="publish traversals, which show the data, whatever its licence",
+    )
     parser.add_argument("--dataset", metavar="PATH", help="your own data, if the runs were given it by path")
     _flags.add_plugin_flag(parser)
     _flags.add_execution_flags(parser, training=False)
@@ -33,7 +38,14 @@ def execute(arguments: argparse.Namespace) -> int:
     for plugin in arguments.plugin:
         load_plugin(plugin)
     to, card = arguments.to.expanduser(), {name: getattr(arguments, name) for name in BLANK_CARD}
-    folders = submit(arguments.results, to, card, arguments.dataset, **_flags.execution_options(arguments))
+    folders = submit(
+        arguments.results,
+        to,
+        card,
+        arguments.dataset,
+        arguments.pictures,
+        **_flags.execution_options(arguments),
+    )
     print("Submitted:", *folders, sep="\n  ")
     if faults := rebuild_tables(to, folders):
         print(

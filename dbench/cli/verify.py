@@ -3,11 +3,12 @@
 Always checked: the schema, the id, the folder, the protocol's settings, and that every score is there and within
 its range. The last line says what was not checked. Nothing is changed, and a mismatch makes the exit status 1.
 
-Repeated scores must agree within 1e-6 on the same CPU and library versions; elsewhere within 0.02 after
---rescore and 0.1 after --retrain (as a share of the value, for scores above 1 or unbounded).
+Repeated scores must agree within 1e-6 on the same CPU and library versions. Elsewhere, rescored ones must agree
+within 0.02, and a retrained seed is a new draw, which is judged against the spread of its row.
 """
 
 import argparse
+from functools import partial
 
 from dbench.cli import _flags
 from dbench.errors import InputError
@@ -23,8 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.submission.repetition import claim_of, repeat
-    from dbench.contributing.submission.verification import inspect_records, unchecked
+    from dbench.contributing.submission.repetition import claim_of, rescore
+    from dbench.contributing.submission.retraining import retrain
+    from dbench.contributing.submission.verification import inspect_records, unchecked, whole_row
     from dbench.plugins import load_plugin
     from dbench.reporting.text import counted, printable
 
@@ -38,17 +40,22 @@ def execute(arguments: argparse.Namespace) -> int:
         for row, record in runs
         if arguments.rescore and (record["status"] == "ok" or row.folder_of(record).weights.exists())
     ]
-    to_retrain = [claim_of(row, record) for row, record in runs if record["seed"] == arguments.retrain]
+    to_retrain = [whole_row(row) for row in rows if arguments.retrain in row.seeds]
     if arguments.retrain is not None and len(to_retrain) < len(rows) and not problems:
         raise InputError(f"Not every row has a seed {arguments.retrain}. Choose another, or fewer rows.")
     print(f"Records that are sound: {len(runs)}.")
     for problem in problems:
         print(printable(f"MISMATCH {problem}"))
     done = []
-    for verb, claims, retrain in (("Rescored", to_rescore, False), ("Retrained", to_retrain, True)):
-        done.append(repeat(claims, retrain, arguments.dataset, _flags.execution_options(arguments)))
+    for verb, repeat in (
+        ("Rescored", partial(rescore, to_rescore)),
+        ("Retrained", partial(retrain, to_retrain, arguments.retrain)),
+    ):
+        done.append(repeat(arguments.dataset, _flags.execution_options(arguments)))
         for one in done[-1]:
-            print(printable(f"{verb} {one.claim.folder.path} ({one.tolerance})."))
+            print(printable(f"{verb} {one.claim.folder.path} ({one.standard})."))
+            for remark in one.remarks:
+                print(printable(f"  {remark}."))
             for mismatch in one.mismatches:
                 print(printable(f"MISMATCH {one.claim.folder.record}: {mismatch}."))
             problems += one.mismatches
@@ -56,7 +63,9 @@ def execute(arguments: argparse.Namespace) -> int:
         f"the schema, id, folder, protocol, score ranges and completeness of {counted(len(runs), 'record')}"
     ]
     checked += [
-        f"{len(one)} {verb}" for verb, one in zip(("rescored", "retrained"), done, strict=True) if one
+        f"{count} {verb}"
+        for verb, repetitions in zip(("rescored", "retrained"), done, strict=True)
+        if (count := sum(one.is_judged for one in repetitions))
     ]
     verdict = f"Mismatches: {len(problems)}" if problems else f"Verified: {'; '.join(checked)}"
     print(printable(f"{verdict}. Not checked: {'; '.join(unchecked(rows, *done))}."))

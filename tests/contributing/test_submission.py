@@ -10,6 +10,8 @@ from PIL import Image
 import dbench
 from dbench.cli.main import main
 from dbench.contributing.submission.submit import submit
+from dbench.datasets.catalogue import may_be_shown
+from dbench.registry import DATASETS, MODELS
 from dbench.results.row import read_row
 from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
 
@@ -39,7 +41,7 @@ def records_of(folder):
 
 
 def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(results):
-    command = ["submit", "results", "--description", "An idea.", "--settings-tried", "4"]
+    command = ["submit", "results", "--description", "An idea.", "--settings-tried", "4", "--pictures"]
     untouched = snapshot(results)
     assert main(command) == 0
     (row,) = BOARD.glob("records/patches/quick/mine-*")
@@ -59,8 +61,86 @@ def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(
     assert main(["verify", "leaderboards"]) == 0
 
     first = snapshot(BOARD)
-    assert main(["submit", "results"]) == 0
+    assert main(["submit", "results", "--pictures"]) == 0
     assert snapshot(BOARD) == first
+    assert main(["submit", "results"]) == 0
+    assert not list(BOARD.rglob("traversal.png"))
+    assert not any(b"traversal.png" in content for content in snapshot(BOARD).values())
+
+
+def test_what_is_published_is_what_the_weights_give(results, trained):
+    def doctor(record):
+        record["scores"]["mig"] += 0.015
+        record["metrics"]["mig"]["rows"]["test"] = 10**6
+        record["environment"]["hardware"] = "another"
+        record["timings"]["training_seconds"] = 0.001
+        record["facts"]["claim"] = "never made"
+
+    for path in record_paths(results):
+        edit_record(path, doctor)
+    for _ in range(2):
+        (row,) = submit([results], BOARD, {})
+        assert records_of(row) == records_of(trained)
+    assert not list(BOARD.rglob("*.png"))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "expected"),
+    [
+        ("xy", {}, True),
+        ("3dshapes", {"verify_checksum": True}, True),
+        ("3dshapes", {"verify_checksum": False}, False),
+        ("faces", {}, False),
+        ("cars3d", {}, False),
+        ("sprites", {}, False),
+        ("my-photos", {}, False),
+    ],
+)
+def test_pictures_need_an_open_licence(name, settings, expected):
+    assert may_be_shown(name, settings) == expected
+
+
+def test_a_plugins_open_licence_allows_a_picture_but_not_over_anothers_file(results, capsys):
+    dbench.register_dataset("patches", licence="CC0")(DATASETS.get("patches").target)
+    row = BOARD / "records" / record_paths(results)[0].parents[1].relative_to(results)
+    row.mkdir(parents=True)
+    (row / "README.md").write_text("My notes.")
+    assert "README.md is in the way" in refusal(capsys, results)
+    (row / "README.md").unlink()
+    submit([results], BOARD, {})
+    assert (row / "traversal.png").exists()
+
+
+def test_no_path_is_published(results, tmp_path):
+    @dbench.register_model("teller")
+    class Teller(MODELS.get("mine").target):
+        def __init__(self, context, *, start: str = ""):
+            super().__init__(context)
+            self.start = start
+
+        def facts(self):
+            return {"read": [self.start, Path(self.start).read_text()]}
+
+    (secret := tmp_path / "patient-7" / "w.pt").parent.mkdir()
+    secret.write_text("weights")
+    dbench.run(
+        "teller",
+        "patches",
+        protocol="quick",
+        metrics="mse",
+        bindings=f"teller.start={str(secret)!r}",
+        out="own",
+    )
+    assert main(["submit", "own"]) == 0
+    assert records_of(BOARD)[0]["facts"] == {"read": ["w.pt", "weights"]}
+    assert [name for name, content in snapshot(BOARD).items() if b"patient-7" in content] == []
+    assert main(["verify", "leaderboards", "--retrain", "0"]) == 0
+
+
+def test_an_older_record_that_holds_a_path_is_refused(results, capsys):
+    for path in record_paths(results):
+        edit_record(path, lambda record: record["model"]["settings"].update(note="/home/me/w.pt"))
+    assert "which would be published" in refusal(capsys, results)
 
 
 def test_the_submitted_settings_give_the_same_run(results):

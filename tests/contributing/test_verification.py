@@ -1,9 +1,11 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from dbench.cli.main import main
+from dbench.contributing.submission.retraining import expected_range
 from dbench.contributing.submission.submit import submit
 from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
 from tests.reporting.records import record as stored_record
@@ -41,16 +43,87 @@ def test_a_raised_score_is_caught(results, capsys, flags):
     assert "seed-0/result.json: mig is" in verify(capsys, 1, results, *flags)
 
 
-def test_other_hardware_widens_the_tolerance_and_says_so(results, capsys):
-    path = record_paths(results)[0]
-    edit_record(path, lambda record: record["environment"].update(hardware="another"))
-    edit_record(path, shift("mig", 0.01))
-    assert "tolerance 0.02: other hardware" in verify(capsys, 0, path, "--rescore")
+def from_elsewhere(results, **scores):
+    """As if other hardware had given the seeds these scores, each as an offset from what seed 0 gets here."""
+    paths = record_paths(results)
+    here = json.loads(paths[0].read_text())["scores"]
+    for seed, path in enumerate(paths):
+        edit_record(path, lambda record: record["environment"].update(hardware="another"))
+        given = {name: here[name] + offsets[seed] for name, offsets in scores.items()}
+        edit_record(path, lambda record: record["scores"].update(given))  # noqa: B023
+    return here
+
+
+def test_naming_other_hardware_does_not_loosen_rescoring(results, capsys):
+    from_elsewhere(results, mig=[0.015] * 3)
+    assert "mig is" in verify(capsys, 1, record_paths(results)[0], "--rescore")
+
+
+def test_weights_from_other_hardware_may_score_a_little_otherwise_and_both_values_show(
+    results, capsys, monkeypatch
+):
+    monkeypatch.setattr("dbench.training.devices._processor", lambda: "another")
+    edit_record(path := record_paths(results)[0], shift("mig", 0.01))
+    report = verify(capsys, 0, path, "--rescore")
+    assert "tolerance 0.02: other hardware" in report and "in the record, but came out as" in report
     edit_record(path, shift("mig", 0.05))
     verify(capsys, 1, path, "--rescore")
-    assert "tolerance 0.1: other hardware" in verify(capsys, 0, path, "--retrain", "0")
-    edit_record(path, lambda record: record["scores"].update(mse=0.8 * record["scores"]["mse"]))
-    assert "mse is" in verify(capsys, 1, path, "--retrain", "0")
+
+
+def test_a_seed_retrained_elsewhere_is_judged_by_its_whole_rows_spread(results, capsys):
+    here = from_elsewhere(results, mig=[0.3, 0.1, 0.2])["mig"]
+    report = verify(capsys, 0, record_paths(results)[0], "--retrain", "0")
+    assert f"mig is {here + 0.3:.3f} in the record and came out as {here:.3f}, within" in report
+    assert "is trained too" not in report and "beyond the ranges printed above" in report
+
+
+def test_a_steady_row_that_was_raised_is_refused_on_any_hardware(results, capsys):
+    from_elsewhere(results, mig=[0.094, 0.095, 0.096])
+    report = verify(capsys, 1, results, "--retrain", "0")
+    assert report.count("MISMATCH") == 1 and "For seed 1, mig is" in report and "Verified" not in report
+
+
+def test_one_stray_draw_does_not_refute_a_row(results, capsys):
+    first, second, _ = (json.loads(path.read_text())["scores"]["mig"] for path in record_paths(results))
+    assert abs(second - first) > 0.006
+    from_elsewhere(results, mig=[second - first] * 3)
+    assert "but seed 1 does not bear that out" in verify(capsys, 0, results, "--retrain", "0")
+
+
+def test_a_lone_seed_from_elsewhere_has_no_spread_and_is_not_called_verified(results, capsys):
+    from_elsewhere(results, mig=[0.09] * 3)
+    for path in record_paths(results)[1:]:
+        shutil.rmtree(path.parent)
+    checked, unchecked = (
+        verify(capsys, 0, results, "--retrain", "0").split("Verified")[1].split("Not checked")
+    )
+    assert "retrained" not in checked and "too few like seeds" in unchecked
+
+
+def test_a_seed_that_diverged_elsewhere_need_not_here(results, capsys):
+    from_elsewhere(results, mig=[0, 0.01, 0.05])
+    call_failed(record_paths(results)[0])
+    assert "is failed, but came out as ok" in verify(capsys, 0, results, "--retrain", "0")
+
+
+@pytest.mark.slow
+def test_honest_committed_seeds_are_seldom_outside_their_rows_range_twice():
+    """Each seed and the next are left out of their row, and stand for two draws on other hardware."""
+    alarms = []
+    for folder in (Path(__file__).parents[2] / "leaderboards/records").glob("*/*/*/"):
+        records = [one for path in record_paths(folder) if (one := json.loads(path.read_text()))["scores"]]
+        about = {
+            name: one for metric in records[0]["metrics"].values() for name, one in metric["scores"].items()
+        }
+        scores = {name: [one["scores"][name] for one in records] for name in records[0]["scores"]}
+        for seed in range(len(records) if len(records) > 3 else 0):
+            alarms.append(False)
+            for name, values in scores.items():
+                first, second, *others = values[seed:] + values[:seed]
+                low, high = expected_range(others, len(scores), about[name]["range"])
+                alarms[-1] |= max(first, second) < low or min(first, second) > high
+    print(f"{sum(alarms)} of {len(alarms)}")
+    assert len(alarms) > 100 and sum(alarms) <= 0.05 * len(alarms)
 
 
 @pytest.mark.parametrize("flags", [["--rescore"], ["--retrain", "0"]])

@@ -26,10 +26,11 @@ from dbench.results.row import Row
 from dbench.results.store import RunFolder
 from dbench.training.devices import choose_devices, describe_environment
 
-# Each is a share of a score's scale: see `_allowance`.
+# Each is a share of a score's scale: see `allowance`.
 SAME_MACHINE = 1e-6
 RESCORED_ELSEWHERE = 0.02
-RETRAINED_ELSEWHERE = 0.1
+
+Ends = Sequence[float | None]  # of a score's range
 
 
 @dataclass(frozen=True)
@@ -39,32 +40,50 @@ class Claim:
     folder: RunFolder
     record: Record
     metrics: MetricSettings
+    environment: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Repetition:
     claim: Claim
     fresh: Record
-    tolerance: str  # with its reason
+    standard: str  # what it was held to, and why
     mismatches: list[str]
+    remarks: Sequence[str] = ()  # values that differ, or may
+    is_draw: bool = False  # judged by its row's spread, and not by its own record
+    is_judged: bool = True
 
 
 def claim_of(row: Row, record: Record) -> Claim:
     """Scores from another version of a metric are left out, as today's code cannot repeat them."""
     folder = row.folder_of(record)
-    # A failed seed has no metrics, but it may have failed while it was scored.
-    held = (record if record["status"] == "ok" else next(iter(row.ok), record))["metrics"]
+    # A failed seed has no metrics or environment, but it may have failed while it was scored.
+    like = record if record["status"] == "ok" else next(iter(row.ok), record)
+    held = like["metrics"]
     for name in held:
         require_metric(name, folder)
     metrics = {name: one["settings"] for name, one in held.items() if is_current(name, one)}
-    return Claim(folder, record, metrics or stored_metric_settings(row.spec, ["mse"]))
+    return Claim(folder, record, metrics or stored_metric_settings(row.spec, ["mse"]), like["environment"])
+
+
+def rescore(
+    claims: Sequence[Claim], source: str | None, options: Mapping[str, Any], lenient: bool = False
+) -> list[Repetition]:
+    """`lenient` allows what other hardware may change even on the same."""
+    repetitions = []
+    for claim, fresh, execution in repeat(claims, False, source, options):
+        # The weights say where they were trained, so a record gains nothing by naming other hardware.
+        differences = unlike_here(fresh["environment"], replace(execution, device="cpu"))
+        share = RESCORED_ELSEWHERE if differences or lenient else SAME_MACHINE
+        repetitions.append(compared(claim, fresh, share, differences))
+    return repetitions
 
 
 def repeat(
     claims: Sequence[Claim], retrain: bool, source: str | None, options: Mapping[str, Any]
-) -> list[Repetition]:
-    """Only the stored values are used: no text of a record is parsed as gin or run."""
-    configuration, repetitions = None, []
+) -> list[tuple[Claim, Record, Options]]:
+    """Each claim with its fresh record. Only the stored values are used: no text of a record is parsed or run."""
+    configuration, found = None, []
     with tempfile.TemporaryDirectory() as temporary:
         batches: dict[Options, list[tuple[Job, Claim]]] = {}
         for index, claim in enumerate(claims):
@@ -76,18 +95,15 @@ def repeat(
             if not retrain:
                 _lend_weights(spec, dataset, claim.folder, scratch)
             job = Job(replace(spec, metrics=claim.metrics), source or spec.dataset["name"], scratch)
-            execution = runner.checked_options(**{**_original_options(claim.record), **options})
+            execution = runner.checked_options(**{**_original_options(claim.environment), **options})
             batches.setdefault(execution, []).append((job, claim))
         for execution, batch in batches.items():
             problems = runner.execute([job for job, _ in batch], execution).problems
             for job, claim in batch:
                 if (fresh := job.folder.read()) is None:
                     raise InputError(f"Cannot repeat {claim.folder.path}: {problems[0]}")
-                share, reason = _tolerance(claim.record, execution, retrain)
-                repetitions.append(
-                    Repetition(claim, fresh, reason, list(_mismatches(claim.record, fresh, share)))
-                )
-    return repetitions
+                found.append((claim, fresh, execution))
+    return found
 
 
 def _lend_weights(spec: RunSpec, dataset: Dataset, folder: RunFolder, scratch: RunFolder) -> None:
@@ -105,44 +121,70 @@ def _lend_weights(spec: RunSpec, dataset: Dataset, folder: RunFolder, scratch: R
         shutil.copyfile(folder.weights, scratch.weights)
 
 
-def _original_options(record: Record) -> dict[str, Any]:
-    """The record's device and thread count, as far as this machine has them."""
-    threads = record["environment"].get("threads")
+def _original_options(environment: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's device and thread count, as far as this machine has them."""
+    threads = environment.get("threads")
     usable = type(threads) is int and 1 <= threads <= (os.cpu_count() or 1)
-    device = "cpu" if record["environment"].get("device") == "cpu" else "auto"
+    device = "cpu" if environment.get("device") == "cpu" else "auto"
     return {"threads": threads if usable else 1, "device": device}
 
 
-def _tolerance(record: Record, execution: Options, retrain: bool) -> tuple[float, str]:
+def unlike_here(environment: Mapping[str, Any], execution: Options) -> str:
+    """Why the digits of a run from `environment` need not repeat here. Empty if they must."""
     device = torch.device(choose_devices(execution.device)[0])
     here = describe_environment(device) | {"threads": execution.threads}
-    differences = [name for name in here if here[name] != record["environment"].get(name)]
-    if record["status"] == "failed":
-        return 0.0, "it must fail again"
-    if not differences and device.type == "cpu":
-        return SAME_MACHINE, f"tolerance {SAME_MACHINE:g}: same hardware and versions"
-    share = RETRAINED_ELSEWHERE if retrain else RESCORED_ELSEWHERE
-    reason = f"other {', '.join(differences)}" if differences else "a GPU does not repeat exactly"
-    return share, f"tolerance {share:g}: {reason}"
+    if differences := [name for name in here if here[name] != environment.get(name)]:
+        return f"other {', '.join(differences)}"
+    if environment.get("compiled"):
+        return "it was compiled"
+    return "" if device.type == "cpu" else "a GPU does not repeat exactly"
 
 
-def _mismatches(stored: Record, fresh: Record, share: float) -> Iterator[str]:
+def compared(claim: Claim, fresh: Record, share: float, differences: str) -> Repetition:
+    """Held to the record's own values."""
+    stored, mismatches, remarks = claim.record, list(parameter_faults(claim.record, fresh)), list[str]()
     if stored["status"] != fresh["status"]:
-        cause = f" ({fresh['failure']['cause']})" if fresh["failure"] else ""
-        yield f"its status is {stored['status']}, but came out as {fresh['status']}{cause}"
-        return
-    if (said := stored.get("parameters")) and said != (counted := fresh.get("parameters")):
-        yield f"its parameters are {said} in the record, but came out as {counted}"
+        mismatches.append(f"its status is {stored['status']}, but came out as {outcome_of(fresh)}")
+    for name, ends in repeated_scores(stored, fresh).items():
+        old, new = stored["scores"].get(name), fresh["scores"].get(name)
+        if not agree(old, new, SAME_MACHINE, ends):
+            line = f"{name} is {old} in the record, but came out as {new}"
+            (remarks if agree(old, new, share, ends) else mismatches).append(line)
     for metric, entry in fresh["metrics"].items():
-        if metric in stored["metrics"] and is_current(metric, stored["metrics"][metric]):
-            for name, about in entry["scores"].items():
-                old, new = stored["scores"].get(name), fresh["scores"].get(name)
-                if old != new and (
-                    None in (old, new) or abs(old - new) > _allowance(share, new, about["range"])
-                ):
-                    yield f"{name} is {old} in the record, but came out as {new}"
+        said = stored["metrics"].get(metric, {}).get("factors")
+        if said and is_current(metric, stored["metrics"][metric]) and said != entry.get("factors"):
+            (mismatches if share == SAME_MACHINE else remarks).append(
+                f"{metric} came out with other values for the factors than the record's"
+            )
+    standard = f"tolerance {share:g}: {differences or 'same hardware and versions'}"
+    return Repetition(
+        claim, fresh, standard if stored["status"] == "ok" else "it must fail again", mismatches, remarks
+    )
 
 
-def _allowance(share: float, value: float, ends: Sequence[float | None]) -> float:
+def outcome_of(record: Record) -> str:
+    return f"failed ({record['failure']['cause']})" if record["failure"] else record["status"]
+
+
+def parameter_faults(stored: Record, fresh: Record) -> Iterator[str]:
+    if fresh["status"] == "ok" and (said := stored.get("parameters")) and said != fresh.get("parameters"):
+        yield f"its parameters are {said} in the record, but came out as {fresh.get('parameters')}"
+
+
+def repeated_scores(stored: Record, fresh: Record) -> dict[str, Ends]:
+    """name -> range, for the scores that both should have from the same code."""
+    return {
+        name: about["range"]
+        for metric, entry in fresh["metrics"].items()
+        if metric in stored["metrics"] and is_current(metric, stored["metrics"][metric])
+        for name, about in entry["scores"].items()
+    }
+
+
+def agree(old: float | None, new: float | None, share: float, ends: Ends) -> bool:
+    return old == new if old is None or new is None else abs(old - new) <= allowance(share, new, ends)
+
+
+def allowance(share: float, value: float, ends: Ends) -> float:
     """An unbounded score, such as an error, may be tiny, so there the share is of the value alone."""
     return share * (abs(value) if None in ends else max(1, abs(value))) + 1e-12

@@ -6,9 +6,11 @@ from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import built_in_files
+from dbench.config.paths import in_every_text, is_rooted
 from dbench.config.protocol import FIXED_TRAINING, departures
 from dbench.config.resolve import resolve, with_data
 from dbench.config.spec import RunSpec
+from dbench.contributing.submission.repetition import RESCORED_ELSEWHERE, agree
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import is_current
@@ -16,6 +18,7 @@ from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
 from dbench.registry import METRICS
 from dbench.reporting.text import format_seeds
+from dbench.results import searches
 from dbench.results.record import Record
 from dbench.results.row import Row, prefixed
 from dbench.results.store import RunFolder, find_runs
@@ -33,6 +36,22 @@ def require_safe_names(spec: RunSpec) -> None:
             raise InputError(
                 f"{section['name']!r} cannot name a folder. Use letters, digits, _ and - alone, and train again."
             )
+
+
+def require_no_paths(row: Row) -> None:
+    """Only dbench 0.1 stored any. They are part of the id, so they cannot be taken out."""
+
+    def checked(text: str) -> str:
+        if is_rooted(text) and not text.startswith("./"):
+            raise InputError(
+                f"Its settings hold the path {text!r}, which would be published. Repeat its `dbench run`, which "
+                "now records a digest in its place, and submit that row."
+            )
+        return text
+
+    for record in row.records:
+        sections = (record["model"], record["dataset"], record["networks"], *record["metrics"].values())
+        in_every_text(checked, [section["settings"] for section in sections])
 
 
 def require_real_protocol(spec: RunSpec) -> None:
@@ -146,6 +165,11 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     expected = with_data(fresh, dataset).sections()
     if "weights_digest" in spec.model:  # rescoring checks it
         expected["model"]["weights_digest"] = spec.model["weights_digest"]
+    if expected["model"]["source_digest"] != spec.model["source_digest"]:
+        raise InputError(
+            "Their id leaves out modules of yours that the plugin imports, which may have changed since. "
+            "Repeat the `dbench run`, and submit the new row."
+        )
     if expected["networks"]["latent_size"] != spec.networks["latent_size"]:
         raise InputError("These runs are custom in networks.latent_size. Train again without that binding.")
     # The id does not cover labels such as the supervision and the overrides.
@@ -159,10 +183,10 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
 
 
 def require_own_search(row: Row, search: Mapping[str, Any], settings_tried: int | None) -> None:
-    trials = search["trials"]
-    if (settings_tried or 0) < len(trials):
+    trials, tried = search["trials"], searches.settings_tried(search)
+    if (settings_tried or 0) < tried:
         raise InputError(
-            f"Its search tried {len(trials)} settings, which is more than is stated. Leave out --settings-tried, or "
+            f"Its search tried {tried} settings, which is more than is stated. Leave out --settings-tried, or "
             "add those that you tried by hand."
         )
     own = prefixed(row.model["name"], row.model["settings"]) | prefixed(
@@ -212,17 +236,19 @@ def require_continuation(row: Row, submitted: RunFolder) -> None:
         )
         # A metric's new code replaces its old scores, and one that is missing is computed if it can be.
         kept = [
-            score
+            (score, about["range"])
             for name, metric in old["metrics"].items()
             if (
                 not is_outdated and _code(metric) == _code(new["metrics"][name])
                 if name in new["metrics"]
                 else name not in METRICS
             )
-            for score in metric["scores"]
+            for score, about in metric["scores"].items()
         ]
         if old["status"] != new["status"] or any(
-            old["scores"].get(one) != new["scores"].get(one) for one in kept
+            # What was published came from rescoring, perhaps on other hardware.
+            not agree(new["scores"].get(name), old["scores"].get(name), RESCORED_ELSEWHERE, ends)
+            for name, ends in kept
         ):
             raise InputError(
                 f"Seed {old['seed']} conflicts with {folder.record}: its status or a score differs, or is "

@@ -15,8 +15,8 @@ from dbench.config.scoring import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.card import SETTINGS_NAME, card_as_markdown, checked_card
-from dbench.contributing.submission.repetition import Claim, claim_of, repeat
-from dbench.datasets.catalogue import dataset_status
+from dbench.contributing.submission.repetition import Claim, claim_of, rescore
+from dbench.datasets.catalogue import dataset_status, may_be_shown
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import References, require_metric
@@ -34,12 +34,16 @@ from dbench.reporting.outputs import write_leaderboard
 from dbench.reporting.pages import lay_out
 from dbench.reporting.tables import table_key
 from dbench.reporting.text import printable
+from dbench.results.privacy import publishable
 from dbench.results.record import write_record
-from dbench.results.row import BLANK_CARD, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
+from dbench.results.row import BLANK_CARD, ROW_NAME, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
+from dbench.results.searches import is_own_row, replaced_winners, settings_tried, standing
 from dbench.results.store import RECORD_NAME, RunFolder, find_runs
 from dbench.training.batches import read_images
 
 log = logging.getLogger(__name__)
+
+_CARD_NAME = "README.md"
 
 
 @dataclass(frozen=True)
@@ -55,17 +59,18 @@ def submit(
     to: Path,
     card: Mapping[str, Any],
     dataset: str | None = None,
+    pictures: bool = False,
     **options: Any,
 ) -> list[Path]:
     """Add every row under `results` to `to`/records, or none if any is refused. Returns their folders.
 
-    `options` are the execution flags for rescoring.
+    `pictures` publishes traversals even of data with no open licence. `options` are the execution flags for rescoring.
     """
     card = checked_card(card)
-    rows = group_rows(find_runs(results))
+    rows = _standing(group_rows(find_runs(results)), to / RECORDS)
     for row in rows:
         with _naming(row):
-            standards.require_safe_names(row.spec)
+            standards.require_no_paths(row)
             standards.require_real_protocol(row.spec)
     standards.require_one_code_version(rows)
     metrics = _metrics_by_table(rows, to / RECORDS)
@@ -75,9 +80,8 @@ def submit(
         with tempfile.TemporaryDirectory() as temporary, torch.random.fork_rng(devices=[]):
             for one in accepted:
                 with _naming(one.row), blaming_plugin(one.row.spec.model["name"]):
-                    _write_row(
-                        replace(one, row=_rescored(one, dataset, options)), Path(temporary), references
-                    )
+                    rescored = replace(one, row=_rescored(one, dataset, options))
+                    _write_row(rescored, Path(temporary), references, pictures)
             _copy(Path(temporary), to / RECORDS)
     except OSError as error:
         raise InputError(
@@ -104,6 +108,25 @@ def rebuild_tables(to: Path, submitted: Sequence[Path]) -> list[str]:
                 *map(printable, (row.label, table.dataset, ", ".join(table.differences), table.title)),
             )
     return [problem.describe(full_paths=True) for problem in collection.problems if problem.fault]
+
+
+def _standing(rows: Sequence[Row], records: Path) -> list[Row]:
+    """Each with the search that chose it, and without the winners that later searches have replaced."""
+    for row in rows:
+        with _naming(row):
+            standards.require_safe_names(row.spec)
+            target = RunFolder.of(row.spec, records).path.parent
+            files = [read_row(folder) or {} for folder in (*row.folders, target)]
+        own = [one for one in files if one.get("configuration_id") == row.configuration_id]
+        if search := max((one["search"] for one in own if "search" in one), key=standing, default=None):
+            also_run = {"also_run": True} if any(map(is_own_row, own)) else {}
+            row.stored = {"search": search | also_run}
+    replaced = replaced_winners(rows)
+    dropped = [row for row in rows if row.configuration_id in replaced and not is_own_row(row.stored)]
+    for row in dropped:
+        later = replaced[row.configuration_id].folders[0]
+        log.warning("%s is left out, as the later search of %s replaces it.", row.folders[0], later.name)
+    return [row for row in rows if row not in dropped]
 
 
 def _metrics_by_table(rows: Sequence[Row], records: Path) -> dict[str, list[str]]:
@@ -141,16 +164,10 @@ def _accept(
         if row.ok and not metrics:
             raise InputError("It has no scores. Add some with `dbench evaluate RESULTS --metrics NAMES`.")
         earlier = read_row(target.path.parent) or {}
-        files = [*(read_row(folder) or {} for folder in row.folders), earlier]
-        searches = [
-            one["search"]
-            for one in files
-            if "search" in one and one["configuration_id"] == row.configuration_id
-        ]
         given, card = card, {**BLANK_CARD, **earlier.get("card", {}), **card}
-        if search := max(searches, key=lambda one: len(one["trials"]), default=None):
-            count = given.get("settings_tried") or max(len(search["trials"]), card["settings_tried"] or 0)
-            card, row = {**card, "settings_tried": count}, replace(row, stored={"search": search})
+        if search := row.search:
+            count = given.get("settings_tried") or max(settings_tried(search), card["settings_tried"] or 0)
+            card = {**card, "settings_tried": count}
             standards.require_own_search(row, search, count)
     for name in (name for name in metrics if name not in METRICS):
         log.warning(
@@ -166,7 +183,7 @@ def _accept(
 
 
 def _rescored(accepted: _Accepted, source: str | None, options: Mapping[str, Any]) -> Row:
-    """The row as its weights bear it out, with whatever it lacked of the table's metrics, or held from old code."""
+    """The row as its weights give it, with all of the table's metrics. Its records only have to come near that."""
     row, metrics = accepted.row, accepted.settings.metrics
     claims = []
     for record in (record for record in row.records if row.folder_of(record).weights.exists()):
@@ -181,38 +198,37 @@ def _rescored(accepted: _Accepted, source: str | None, options: Mapping[str, Any
             for name, value in record["scores"].items()
             if any(name in one["scores"] for one in held.values())
         }
-        claims.append(Claim(row.folder_of(record), record | {"metrics": held, "scores": scores}, metrics))
+        claimed = record | {"metrics": held, "scores": scores}
+        claims.append(Claim(row.folder_of(record), claimed, metrics, record["environment"]))
     log.info("Scoring %s again from its weights.", row.folders[0].name)
     completed = {}
-    for one in repeat(claims, False, source, options):
+    for one in rescore(claims, source, options, lenient=True):
         record = one.claim.record
         for mismatch in one.mismatches:
             raise InputError(
-                printable(
-                    f"{one.claim.folder.record}: {mismatch} ({one.tolerance}). {standards.RECORD_AGAIN}"
-                )
+                printable(f"{one.claim.folder.record}: {mismatch} ({one.standard}). {standards.RECORD_AGAIN}")
             )
+        for remark in one.remarks:
+            log.info("%s", printable(f"{one.claim.folder.record}: {remark}, which is published."))
         if record["status"] == "ok":
-            computed = {
-                key: one.fresh[key]
-                for key in ("metrics", "notices", "parameters", "reduction")
-                if key in one.fresh
+            # The run's own time for scoring, so that submitting again changes nothing.
+            timings = {
+                **one.fresh["timings"],
+                **record["timings"],
+                "training_seconds": one.fresh["timings"]["training_seconds"],
             }
-            added = {
-                name: value for name, value in one.fresh["scores"].items() if name not in record["scores"]
-            }
-            completed[record["id"]] = record | computed | {"scores": record["scores"] | added}
+            completed[record["id"]] = one.fresh | {"timings": timings}
     row = replace(row, records=[completed.get(record["id"], record) for record in row.records])
     standards.require_uniform_metrics(row)
     return row
 
 
-def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
+def _write_row(accepted: _Accepted, out: Path, references: References, pictures: bool) -> None:
     row, dataset = accepted.row, accepted.dataset
     folder = RunFolder.of(row.spec, out).path.parent
-    log.info("Computing UDR, reference scores and a traversal for %s on %s.", folder.name, dataset.name)
+    log.info("Computing UDR and reference scores for %s on %s.", folder.name, dataset.name)
     for record in row.records:
-        write_record(RunFolder.of(RunSpec.from_record(record), out).record, record)
+        write_record(RunFolder.of(RunSpec.from_record(record), out).record, publishable(record))
     sections = {
         "udr": row_udr(row, dataset),
         "references": references.of(row, dataset),
@@ -222,29 +238,47 @@ def _write_row(accepted: _Accepted, out: Path, references: References) -> None:
     update_row(folder, row.spec.configuration_id, **sections)
     picture = None
     # The first seed, not the best looking one.
+    is_allowed = pictures or may_be_shown(dataset.name, row.spec.dataset["settings"])
     for record in row.ok[:1]:
         model, _ = load_weights(RunSpec.from_record(record), row.folder_of(record), dataset)
         images = read_images(dataset, dataset.training_rows[:2], torch.device("cpu"))
         if model.can_decode and model.encode(images).ndim == 2:  # a vector latent has no one line to follow
-            save_traversal(model, dataset, folder / (picture := TRAVERSAL_NAME))
+            if is_allowed:
+                save_traversal(model, dataset, folder / (picture := TRAVERSAL_NAME))
+            else:
+                log.info("No traversal is published, as it would show %s. --pictures adds one.", dataset.name)
     # Other images may be private, or not ours to pass on.
     is_ours = dataset.name in DATASETS and dataset_status(dataset.name)["obtained"] == "generated"
     if is_ours and not row.spec.dataset["overrides"]:
         save_examples(dataset, folder.parents[1] / EXAMPLES_NAME)
     write_text(folder / SETTINGS_NAME, "\n".join(settings_as_gin(accepted.settings)) + "\n")
-    write_text(folder / "README.md", card_as_markdown(row, accepted.card, picture))
+    write_text(folder / _CARD_NAME, card_as_markdown(row, accepted.card, picture))
 
 
 def _copy(staged: Path, records: Path) -> None:
-    targets = {
-        path: records / path.relative_to(staged) for path in sorted(staged.rglob("*")) if path.is_file()
-    }
-    for target in targets.values():
+    # Each row.json first, as it is what says that a folder is a submission's.
+    files = sorted(filter(Path.is_file, staged.rglob("*")), key=lambda path: (path.name != ROW_NAME, path))
+    targets = {path: records / path.relative_to(staged) for path in files}
+    for path, target in list(targets.items()):
         if not target.resolve().is_relative_to(records.resolve()):
             raise InputError(f"{target} leads out of {records} through a link. Remove the link.")
+        if path.name in (ROW_NAME, RECORD_NAME) or not target.exists():
+            continue
+        if path.name == EXAMPLES_NAME:
+            del targets[path]  # it may be somebody's choice
+        elif "card" not in (read_row(target.parent) or {}) or (
+            path.name == TRAVERSAL_NAME and not _shows_traversal(target.with_name(_CARD_NAME))
+        ):
+            raise InputError(f"{target} is in the way, and no submission wrote it. Move it.")
     for path, target in targets.items():
+        if path.name == _CARD_NAME and _shows_traversal(target) and not _shows_traversal(path):
+            target.with_name(TRAVERSAL_NAME).unlink(missing_ok=True)
         with replacing(target) as temporary:
             temporary.write_bytes(path.read_bytes())
+
+
+def _shows_traversal(card: Path) -> bool:
+    return card.is_file() and f"]({TRAVERSAL_NAME})".encode() in card.read_bytes()
 
 
 @contextmanager

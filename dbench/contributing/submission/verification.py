@@ -39,6 +39,12 @@ def inspect_records(results: Iterable[str | Path]) -> tuple[list[Row], list[str]
     return rows, problems
 
 
+def whole_row(row: Row) -> Row:
+    """With the sound records of its other seeds, even if only one was asked about."""
+    beside = inspect_records(row.folders)[0]
+    return next(one for one in beside if one.configuration_id == row.configuration_id)
+
+
 def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
     spec = RunSpec.from_record(record)
     expected = RunFolder.of(spec, Path()).path
@@ -79,7 +85,9 @@ def unchecked(
 ) -> list[str]:
     """What a reader of "Verified" must still take on trust."""
     records = [record for row in rows for record in row.records]
-    repeated = {one.claim.record["id"]: one.claim for one in (*rescored, *retrained)}
+    repeated = {one.claim.record["id"]: one.claim for one in (*rescored, *retrained) if one.is_judged}
+    drawn = sum(one.is_draw for one in retrained if one.is_judged)
+    unjudged = sum(not one.is_judged for one in retrained)
     others = [record["status"] for record in records if record["id"] not in repeated]
     outdated = {
         name
@@ -95,6 +103,8 @@ def unchecked(
     doubts = {
         f"the networks of {', '.join(sorted(unmarked))}, which are not all the protocol's, though the records are "
         "too old to say so": unmarked,
+        f"{counted(unjudged, 'retrained run')}, with too few like seeds to judge by": unjudged,
+        f"the scores of {counted(drawn, 'retrained run')}, beyond the ranges printed above": drawn,
         f"the values of the scores and parameter counts in {counted(others.count('ok'), 'run')} "
         "(--rescore, or --retrain SEED)": "ok" in others,
         f"that {counted(others.count('failed'), 'failed run')} would fail again (--retrain SEED)": "failed"
