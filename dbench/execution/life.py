@@ -28,7 +28,7 @@ from dbench.execution.status import Busy, holding, noted_step, remove_note, writ
 from dbench.execution.wording import run_title
 from dbench.files import is_storage_error, remove_partial_files, write_text
 from dbench.results.plugin_copies import keep_copies
-from dbench.results.privacy import without_paths
+from dbench.results.privacy import publishable, without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
 from dbench.training import checkpoints, observers
 from dbench.training.building import describe_parameters
@@ -235,7 +235,7 @@ def record_death(job: Job, how: str) -> Ending:
 
 
 def _recorded(job: Job, record: Record) -> Ending:
-    write_record(job.folder.record, record)
+    write_record(job.folder.record, publishable(record))
     if job.folder.weights.exists():
         job.folder.checkpoint.unlink(missing_ok=True)
     _codes_file(job).unlink(missing_ok=True)

@@ -73,7 +73,7 @@ def rescore(
     repetitions = []
     for claim, fresh, execution in repeat(claims, False, source, options):
         # The weights say where they were trained, so a record gains nothing by naming other hardware.
-        differences = unlike_here(fresh["environment"], replace(execution, device="cpu"))
+        differences = unlike_here(fresh["environment"], execution)
         share = RESCORED_ELSEWHERE if differences or lenient else SAME_MACHINE
         repetitions.append(compared(claim, fresh, share, differences))
     return repetitions
