@@ -14,7 +14,7 @@ _MOST_FOLDERS_SHOWN = 12
 
 def report(outcome: "Outcome", tables: Callable[[], str] | None = None) -> int:
     """`tables` replaces those of the records alone. Returns the exit status."""
-    from dbench.reporting.terminal import format_records
+    from dbench.reporting.terminal import format_factors, format_records
 
     for record in outcome:
         for name, metric in record["metrics"].items():
@@ -32,6 +32,8 @@ def report(outcome: "Outcome", tables: Callable[[], str] | None = None) -> int:
         print(tables() if tables else format_records(outcome))
         print("\nEach seed's result.json, weights.pt and history.csv are under:")
         print("\n".join(f"  {folder}" for folder in folders))
+        if factors := format_factors(outcome):
+            print(f"\n{factors}")
     if outcome.report:
         print(outcome.report)
     return 1 if outcome.problems else 0

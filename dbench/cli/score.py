@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbench.cli import _flags
 from dbench.errors import InputError
-from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, user_path
+from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, comma_list, user_path
 from dbench.plugins import load_plugin
 from dbench.version import __version__
 
@@ -36,13 +36,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(
             f"--{role}-key", metavar="NAME", help=f"the array of {role} in an npz or HDF5 file"
         )
-    parser.add_argument("--metrics", metavar="NAMES", help="a,b or all (default: the DAE paper's six)")
+    parser.add_argument(
+        "--metrics", metavar="NAMES", help="a,b or all (default: the DAE paper's six, and recovery)"
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument("--json", action="store_true", help="print an object whose scores are name -> number")
     parser.add_argument("--references", action="store_true", help="show what exact and random codes score")
     parser.add_argument("--details", action="store_true", help="show matrices and per-factor values")
     parser.add_argument("--reduction", choices=["pca", "ica"], help="reduce wide codes first, without labels")
     parser.add_argument("--reduced-size", type=int, metavar="N", help="default: the number of factors, or 10")
+    parser.add_argument(
+        "--cyclic", type=comma_list, default=(), metavar="NAMES", help="factors that wrap round, as hue does"
+    )
     _flags.add_gin_flags(parser)
     _flags.add_plugin_flag(parser)
     add_table_options(parser)
@@ -72,6 +77,9 @@ def execute(arguments: argparse.Namespace) -> int:
     log_omissions(report)
     result = {
         "scores": report.scores,
+        "factors": [
+            one | {"verdict": report.verdicts[one["name"]]} for one in next(iter(report.factors.values()), ())
+        ],
         "skipped": report.skipped,
         "failed": report.failed,
         "notices": report.notices,
@@ -82,6 +90,7 @@ def execute(arguments: argparse.Namespace) -> int:
         "factor_names": representation.factor_names,
         "continuous_factors": representation.continuous_factors,
         "categorical_factors": representation.categorical_factors,
+        "cyclic_factors": representation.cyclic_factors,
         "rows": report.rows,
         "settings": report.settings,
         "versions": {name: describe_metric(name)["version"] for name in names},
@@ -95,8 +104,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequence[str]]:
     from dbench.inputs.scoring_files import read_codes_and_factors
+    from dbench.metrics.notices import alphabetical
     from dbench.metrics.reduction import reduced
     from dbench.metrics.representation import Representation
+    from dbench.metrics.validation import checked_subset
 
     options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
     codes, factors = read_codes_and_factors(*options)
@@ -104,16 +115,24 @@ def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequen
     represent = partial(
         Representation, **reduced(codes, None, arguments.reduction, arguments.reduced_size, count)
     )
+    cyclic = checked_subset("--cyclic", arguments.cyclic, factors.names if factors else ())
     if factors is None:
         return represent(), ()
-    categorical = (*factors.categories, *factors.stated_categorical)
+    worded = [name for name in factors.categories if name not in cyclic]
     given = partial(
-        represent, factors=factors.values, factor_names=factors.names, categorical_factors=categorical
+        represent,
+        factors=factors.values,
+        factor_names=factors.names,
+        categorical_factors=(*worded, *factors.stated_categorical),
+        cyclic_factors=cyclic,
     )
     representation = given()
     if stated := factors.stated_continuous:
         representation = given(continuous_factors=(*(representation.continuous_factors or ()), *stated))
-    return representation, factors.doubts
+    return representation, [
+        *factors.doubts,
+        *alphabetical(name for name in cyclic if name in factors.categories),
+    ]
 
 
 def _as_text(result: dict[str, Any]) -> str:
@@ -121,6 +140,8 @@ def _as_text(result: dict[str, Any]) -> str:
 
     from dbench.metrics.reduction import describe_reduction
     from dbench.metrics.scoring import describe_metric
+    from dbench.reporting.factors import factor_view
+    from dbench.reporting.terminal import format_titled
 
     declared = {
         score: about
@@ -152,6 +173,8 @@ def _as_text(result: dict[str, Any]) -> str:
         parts += [
             f"{metric}: {key}\n{_detail(value, result['factor_names'])}" for key, value in details.items()
         ]
+    if result["factors"]:
+        parts.append(format_titled(factor_view([result["factors"]])))
     return "\n\n".join(parts)
 
 

@@ -60,6 +60,8 @@ def add_scores(record: Record, model: Model, dataset: Dataset, metrics: MetricSe
             }
             if name in report.rows:
                 entry["rows"][split] = report.rows[name]
+            if name in report.factors:
+                entry.setdefault("factors", {})[split] = report.factors[name]
             for outcome, reasons in (("skipped", report.skipped), ("failed", report.failed)):
                 if name in reasons:
                     entry[outcome][split] = without_paths(reasons[name])

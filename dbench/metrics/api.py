@@ -10,7 +10,7 @@ import numpy as np
 from dbench.errors import InputError
 from dbench.metrics.coercion import factor_table, index_doubts, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
-from dbench.metrics.notices import warn
+from dbench.metrics.notices import alphabetical, warn
 from dbench.metrics.reduction import Reduction, reduced
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import MetricSettings, Report, score_representation, select_metrics
@@ -75,11 +75,7 @@ def score_report(
     declared |= reduced(to_numpy("codes", codes), code_blocks, reduction, reduced_size, count)
     report = score_representation(Representation(factors=table, **declared), chosen, seed)
     report.notices[:0] = index_doubts(factors, codes)
-    report.notices += [
-        f"The names of the factor {name!r} are taken in alphabetical order. Give numbers to choose another."
-        for name in worded
-        if name in ordered
-    ]
+    report.notices += alphabetical(name for name in worded if name in ordered)
     log_omissions(report)
     warn(report.notices)
     return report

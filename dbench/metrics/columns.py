@@ -40,6 +40,16 @@ def is_grid(column: Floats) -> bool:
     return len(np.unique(column)) <= min(256, len(column) / 5)
 
 
+def fences(table: Floats) -> tuple[Floats, Floats]:
+    """Per column, the central 98% of the values, widened at each end by its own width. Beyond lie extreme values."""
+    low, high = (
+        np.quantile(table, 0.01, axis=0, method="higher"),
+        np.quantile(table, 0.99, axis=0, method="lower"),
+    )
+    width = np.where(high > low, high - low, np.inf)
+    return low - width, high + width
+
+
 def cut_into_bins(column: Floats, bins: int) -> Indices:
     """min(floor(bins (x - min) / (max - min)), bins - 1). Whole numbers are binned exactly."""
     span = np.ptp(column)
@@ -50,7 +60,7 @@ def cut_into_bins(column: Floats, bins: int) -> Indices:
     return np.minimum(position.astype(np.intp), bins - 1)
 
 
-def cut_by_count(column: Floats, bins: int) -> Indices:
+def cut_by_count(column: NDArray[Any], bins: int) -> Indices:
     """Bins of equal counts, as far as ties allow. With no more values than bins, each has its own."""
     values, labels, counts = np.unique(column, return_inverse=True, return_counts=True)
     if len(values) <= bins:

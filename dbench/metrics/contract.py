@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dbench.errors import InputError, suggest
+from dbench.metrics.verdicts import FactorValues
 from dbench.registry import METRICS, Target
 
-# The six of the disentangling autoencoder paper (Cha and Thiyagalingam, 2023).
-DEFAULT_METRICS = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score")
+# The six of the disentangling autoencoder paper (Cha and Thiyagalingam, 2023), and ours.
+DEFAULT_METRICS = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score", "recovery")
 # What the two papers choose their pictured seeds by.
 USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
 
@@ -35,6 +36,7 @@ class Score:
     details: Mapping[str, Any] = field(default_factory=dict)  # matrices are factors x codes
     rows: int | None = None  # how many rows were used, when not all of them
     notices: Sequence[str] = ()
+    factors: Sequence[FactorValues] = ()  # unlike the details, these are kept in a run's record
 
 
 def register_metric(

@@ -61,6 +61,14 @@ def warn(notices: Iterable[str]) -> None:
         warnings.warn(notice, ScoreWarning, stacklevel=level)
 
 
+def alphabetical(names: Iterable[str]) -> list[str]:
+    """For factors that hold words, yet were declared to have an order."""
+    return [
+        f"The names of the factor {name!r} are taken in alphabetical order. Give numbers to choose another."
+        for name in names
+    ]
+
+
 def about_input(given: "Representation") -> Iterator[str]:
     """What holds whichever metrics run."""
     rows, live = len(given), int(given.live.sum())
@@ -72,11 +80,6 @@ def about_input(given: "Representation") -> Iterator[str]:
         yield (
             f"{rows:,} rows are too few for {live:,} codes: some codes will match the factors by chance. "
             "Score more rows, or the codes' leading principal components."
-        )
-    if given.faint_codes:
-        yield (
-            f"Codes {_listed(given.faint_codes)} vary under a millionth as much as the largest, so count as "
-            "dead in every metric. If they are in use, divide each code by its sd."
         )
     yield from _row_numbers(given)
     yield from _sparse_factors(given)

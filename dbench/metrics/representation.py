@@ -18,7 +18,6 @@ from dbench.metrics.columns import (
     is_whole,
     relabel,
     standardise,
-    unit_scale,
 )
 from dbench.metrics.reduction import reduction_notices
 from dbench.metrics.validation import Blocks
@@ -33,7 +32,7 @@ MaxRows = Annotated[int, Bound("of at least 30", lambda value: value >= 30)]
 
 Shared = TypeVar("Shared")
 
-LIVE_RATIO = 1e-6
+_ROUNDING_STEPS = 4
 
 _CUTS = {"equal_width": cut_into_bins, "equal_count": cut_by_count}
 
@@ -64,7 +63,6 @@ class Representation:
     categorical_factors: tuple[str, ...] = ()
     reduction: dict[str, Any] | None = None  # how `codes` were made from wider ones
     constant_factors: tuple[str, ...] = field(default=(), init=False)  # those that were left out
-    faint_codes: tuple[int, ...] = field(default=(), init=False)  # dead, though they did vary
 
     def __post_init__(self) -> None:
         codes = validation.as_table("codes", self.codes)
@@ -73,9 +71,9 @@ class Representation:
             np.empty((rows, 0)) if self.factors is None else validation.as_table("factors", self.factors)
         )
         validation.check_shapes(codes, factors)
-        faint = ~_is_live(codes) & (np.ptp(codes, axis=0) > 0)
-        codes[:, faint] = codes[:, faint].min(axis=0)
-        self._set(codes=codes, faint_codes=tuple(np.flatnonzero(faint).tolist()))
+        dead = ~_is_live(codes)
+        codes[:, dead] = codes[:, dead].min(axis=0)
+        self._set(codes=codes)
         self._set(code_blocks=validation.checked_blocks("code_blocks", self.code_blocks, self.n_codes))
         self._set_factors(factors)
         if self.raw_codes is not None:
@@ -104,7 +102,7 @@ class Representation:
 
     @cached_property
     def live(self) -> np.typing.NDArray[np.bool_]:
-        """Per code, whether its sd exceeds a millionth of the largest."""
+        """Per code, whether it varies by more than its own rounding."""
         return _read_only(_is_live(self.codes))
 
     @cached_property
@@ -224,8 +222,14 @@ class Representation:
 
 
 def _is_live(codes: Floats) -> np.typing.NDArray[np.bool_]:
-    spread = np.ptp(codes, axis=0) * unit_scale(codes).std(axis=0)
-    return spread > LIVE_RATIO * spread.max()
+    """Values that float32 holds exactly were computed in it, unless they are whole numbers."""
+    span, size = np.ptp(codes, axis=0), np.abs(codes).max(axis=0)
+    live = span > _ROUNDING_STEPS * np.finfo(np.float32).eps * size
+    for column in np.flatnonzero(~live & (span > _ROUNDING_STEPS * np.finfo(np.float64).eps * size)):
+        code = codes[:, column]
+        with np.errstate(over="ignore"):
+            live[column] = is_whole(code) or (code.astype(np.float32) != code).any()
+    return live
 
 
 def _in_order_of_codes(factor: Floats, standard_codes: Floats) -> Indices:

@@ -17,6 +17,7 @@ from dbench.metrics import notices
 from dbench.metrics.columns import relabel, standardise
 from dbench.metrics.contract import NEEDS, NotApplicable, Score
 from dbench.metrics.representation import Representation
+from dbench.metrics.verdicts import FactorValues, verdicts
 from dbench.registry import METRICS, Entry
 from dbench.settings import resolve_settings
 
@@ -39,6 +40,12 @@ class Report:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # defaults included
     factor_names: tuple[str, ...] = ()  # the rows of each matrix in `details`
     reduction: dict[str, Any] | None = None  # what was done to the codes before the metrics
+    factors: dict[str, list[FactorValues]] = field(default_factory=dict)
+
+    @property
+    def verdicts(self) -> dict[str, str]:
+        """Factor -> what became of it, in words. Empty unless a metric says so, as `recovery` does."""
+        return {name: str(one) for name, one in verdicts(next(iter(self.factors.values()), ())).items()}
 
 
 def select_metrics(names: str | Sequence[str]) -> list[str]:
@@ -173,6 +180,8 @@ def _run(entry: Entry, representation: Representation, seed: int, report: Report
         report.scores[name] = within + 0.0  # never -0.0
     if details:
         report.details[entry.name] = details
+    if score.factors:
+        report.factors[entry.name] = _plain(score.factors)
     report.rows[entry.name] = len(representation) if score.rows is None else int(score.rows)
     report.notices += [f"{entry.name} {notice}" for notice in score.notices]
     if entry.source_digest is None:

@@ -6,8 +6,11 @@ import numpy as np
 
 from dbench.metrics.columns import Floats, relabel
 from dbench.metrics.contract import NotApplicable, Score, register_metric
-from dbench.metrics.representation import LIVE_RATIO, Representation
+from dbench.metrics.representation import Representation
 from dbench.settings import PositiveInt
+
+# Of the widest code's sd: this metric reads the codes as one space, with one unit.
+_LEAST_MOVEMENT = 1e-6
 
 
 @register_metric("d_lsbd", higher_is_better=False, needs=("factors", "cyclic_factors"))
@@ -29,7 +32,7 @@ def d_lsbd(
         )
     codes = representation.codes if representation.raw_codes is None else representation.raw_codes
     grid = (codes - codes[0])[np.lexsort(labels[::-1])].reshape(*sizes, -1)
-    floor = LIVE_RATIO * grid.reshape(rows, -1).std(axis=0).max()
+    floor = _LEAST_MOVEMENT * grid.reshape(rows, -1).std(axis=0).max()
     per_factor = {
         name: _dispersion(np.moveaxis(grid, representation.factor_names.index(name), 0), floor, max_frequency)
         for name in representation.cyclic_factors

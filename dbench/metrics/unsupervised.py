@@ -61,7 +61,7 @@ def gaussian_total_correlation(representation: Representation, rng: np.random.Ge
 
 @register_metric("active_latents", higher_is_better=None, range=(0, None), needs=())
 def active_latents(representation: Representation, rng: np.random.Generator) -> Score:
-    """How many codes are live: their sd exceeds a millionth of the largest."""
+    """How many codes are live: they vary by more than their own rounding."""
     return Score(float(representation.live.sum()), {"sd": representation.codes.std(axis=0)})
 
 

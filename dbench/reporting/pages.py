@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from dbench.reporting import views
 from dbench.reporting.collection import RECORDS, Collection
+from dbench.reporting.factors import row_factors
 from dbench.reporting.overview import overview_views
 from dbench.reporting.tables import ScoreTable
 from dbench.reporting.text import counted, format_parameters, format_search, format_seeds, format_settings
@@ -24,6 +25,7 @@ _GIN_KEY = re.compile(r"[A-Za-z_]\w*\.[A-Za-z_]\w*", re.ASCII)
 @dataclass(frozen=True)
 class RowDetails:
     label: str
+    factors: TableView | None
     facts: Sequence[tuple[str, str]]
     command: str | None
     traversal: str | None  # a link from the front page
@@ -40,6 +42,11 @@ class Page:
     @property
     def figure(self) -> str | None:
         return f"{self.table.name}.png" if self.table.columns else None
+
+    @property
+    def rows_heading(self) -> str:
+        has_factors = any(row.factors for row in self.rows)
+        return "Factors learnt, settings and commands" if has_factors else "Settings and commands"
 
     @property
     def leading(self) -> TableView:
@@ -149,9 +156,8 @@ def _details(table: ScoreTable, row: Row, gallery: _Gallery) -> RowDetails:
         "Configuration": row.configuration_id,
     }
     traversal = gallery.link(row.traversal, f"{table.name}-{row.configuration_id}.png")
-    return RowDetails(
-        row.label, [(name, text) for name, text in facts.items() if text], reproduce_command(row), traversal
-    )
+    stated = [(name, text) for name, text in facts.items() if text]
+    return RowDetails(row.label, row_factors(row), stated, reproduce_command(row), traversal)
 
 
 def reproduce_command(row: Row) -> str | None:

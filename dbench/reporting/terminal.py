@@ -2,10 +2,12 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from tabulate import tabulate
 
 from dbench.reporting import views
+from dbench.reporting.factors import row_factors
 from dbench.reporting.tables import ScoreTable, build_tables
 from dbench.reporting.text import printable
 from dbench.reporting.views import TableView
@@ -14,6 +16,7 @@ from dbench.results.record import Record
 WIDTH = 120
 _LABEL_WIDTH = 36
 _GAP = 2
+_MOST_FACTOR_TABLES = 12
 _MARKS = {"best": "*", "tied": "†", None: ""}
 
 SELECTIONS: dict[str, Callable[[ScoreTable], TableView | None]] = {
@@ -29,7 +32,24 @@ _NOTHING = {
 
 def format_records(records: Iterable[Record]) -> str:
     """One table of mean ± SE for each dataset and protocol among `records`."""
-    return format_tables(build_tables({record["id"]: record for record in records}.values()))
+    return format_tables(_tables_of(records))
+
+
+def format_factors(records: Iterable[Record]) -> str:
+    """What became of each factor in each row, or nothing if the records do not say."""
+    found = [
+        replace(view, title=f"{row.label} on {table.title}: {view.title[0].lower()}{view.title[1:]}")
+        for table in _tables_of(records)
+        for row in table.rows
+        if (view := row_factors(row))
+    ]
+    if len(found) > _MOST_FACTOR_TABLES:
+        return "The pages of `dbench leaderboard` say what became of each factor in each of these rows."
+    return "\n\n".join(map(format_titled, [*(replace(view, notes=[]) for view in found[:-1]), *found[-1:]]))
+
+
+def _tables_of(records: Iterable[Record]) -> list[ScoreTable]:
+    return build_tables({record["id"]: record for record in records}.values())
 
 
 def format_tables(tables: Sequence[ScoreTable], selection: str = "all", by: str | None = None) -> str:
@@ -55,18 +75,25 @@ def format_view(view: TableView) -> str:
     for line in cells:
         line[0] = textwrap.fill(line[0], _LABEL_WIDTH, subsequent_indent=" ", break_on_hyphens=False)
     headings = [_two_lines(printable(heading)) for heading in view.headings]
-    widths = [
-        max(_width(heading) + _GAP, *(_width(line[index]) for line in cells)) + _GAP
-        for index, heading in enumerate(headings)
-    ]
+    if view.ends_in_words:
+        room = max(_LABEL_WIDTH, WIDTH - sum(_widths(headings[:-1], cells)))
+        for line in cells:
+            line[-1] = textwrap.fill(line[-1], room, subsequent_indent=" ", break_on_hyphens=False)
     blocks = [
         tabulate(
             [[line[i] for i in block] for line in cells], [headings[i] for i in block], disable_numparse=True
         )
-        for block in _blocks(widths)
+        for block in _blocks(_widths(headings, cells))
     ]
     notes = [*view.legend("*"), *view.notes]
     return "\n\n".join([*blocks, *([_wrapped(notes)] if notes else [])])
+
+
+def _widths(headings: Sequence[str], cells: Sequence[Sequence[str]]) -> list[int]:
+    return [
+        max(_width(heading) + _GAP, *(_width(line[index]) for line in cells)) + _GAP
+        for index, heading in enumerate(headings)
+    ]
 
 
 def _blocks(widths: Sequence[int]) -> list[list[int]]:

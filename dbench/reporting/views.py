@@ -43,6 +43,7 @@ class TableView:
     lines: Sequence[Sequence[Cell]]
     references: Sequence[Sequence[Cell]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    ends_in_words: bool = False  # the last column is prose, which may wrap
 
     def legend(self, best: str = "Bold") -> list[str]:
         """`best` is how the format marks the best mean."""

@@ -6,6 +6,8 @@ from typing import Any
 
 from dbench.config.spec import plain
 from dbench.errors import InputError
+from dbench.reporting.factors import row_factors
+from dbench.reporting.terminal import format_titled
 from dbench.reporting.text import format_parameters, format_search, format_seeds, format_settings, printable
 from dbench.results.row import Row
 
@@ -52,6 +54,7 @@ def card_as_markdown(row: Row, card: Mapping[str, Any], picture: str | None) -> 
         _fenced(
             "\n".join(f"{name}: {printable(str(value or 'not stated'))}" for name, value in facts.items())
         ),
+        _fenced(format_titled(factors)) if (factors := row_factors(row)) else "",
         f"![Latent traversals of the first seed that succeeded]({picture})" if picture else "",
         "To train it again, from this folder:",
         _fenced(
