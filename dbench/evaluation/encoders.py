@@ -1,6 +1,5 @@
 """`dbench.score_encoder`: scores for an encoder that was trained elsewhere."""
 
-import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,8 +21,6 @@ from dbench.metrics.reduction import Reduction, check_reduction
 from dbench.models.contract import Model
 from dbench.training.batches import read_images
 from dbench.training.devices import full_float32, keeping_random_state, set_random_state
-
-log = logging.getLogger(__name__)
 
 Inputs = Literal["torch", "numpy", "uint8"]
 
@@ -50,8 +47,9 @@ def score_encoder(
     - "numpy": a float32 array in [0, 1], B x H x W x C, as in disentanglement_lib. The default otherwise.
     - "uint8": the stored pixels, B x H x W x C.
 
+    Real values are passed as they are stored.
     An encoder that samples gets a `ScoreWarning`; `seed` fixes its draws, and the caller's generators are kept.
-    Only the codes are scored. For `mse`, or `d_lsbd` on a model's `raw_codes`, use `dbench.evaluate`.
+    Nothing is decoded: for `mse`, use `dbench.evaluate`.
     """
     if inputs not in (None, "torch", "numpy", "uint8"):
         raise InputError(f"inputs must be 'torch', 'numpy' or 'uint8', not {inputs!r}.")
@@ -65,14 +63,13 @@ def score_encoder(
     function = encoder.encode if isinstance(encoder, Model) else encoder
     device = next(module.parameters(), torch.empty(0)).device
     chosen = scored_rows(data, rows)
-    if isinstance(module, Model) and type(module).raw_codes is not Model.raw_codes:
-        log.warning(
-            "This model has raw_codes, which are not scored here. Take d_lsbd from `dbench evaluate`."
-        )
     batches = list(in_batches(chosen, batch_size))
     with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
         codes = [_encode(function, data, batch, inputs, device) for batch in batches]
         again = _encode(function, data, batches[0], inputs, device)
+        raw_codes = None
+        if isinstance(module, Model) and function == module.encode:
+            raw_codes = _raw_codes(module, data, batches, device)
     notices = [data.labelling_notice] if data.labelling_notice else []
     if _differ(codes[0], again):
         notices.append(
@@ -89,8 +86,16 @@ def score_encoder(
         reduction=reduction,
         reduced_size=reduced_size,
         code_blocks=module.latent_blocks if isinstance(module, Model) else None,
+        raw_codes=raw_codes,
         **factor_kinds(data),
     )
+
+
+def _raw_codes(model: Model, dataset: Dataset, batches: list[np.ndarray], device: torch.device) -> Any:
+    if type(model).raw_codes is Model.raw_codes:
+        return None
+    parts = [model.raw_codes(read_images(dataset, rows, device)) for rows in batches]
+    return torch.cat(found) if (found := [part for part in parts if part is not None]) else None
 
 
 def _differ(codes: np.ndarray, again: np.ndarray) -> bool:
@@ -126,8 +131,10 @@ def _encode(
     images: Any
     if inputs == "torch":
         images = read_images(dataset, rows, device).contiguous()  # users' code may call view()
+    elif inputs == "numpy" and dataset.holds_images:
+        images = dataset.images(rows).astype(np.float32) / 255
     else:
-        images = dataset.images(rows) if inputs == "uint8" else dataset.images(rows).astype(np.float32) / 255
+        images = dataset.images(rows)
     try:
         codes = function(images)
     except Exception as error:

@@ -58,10 +58,10 @@ def informative_codes(model: Model, dataset: Dataset, rows: np.ndarray) -> Float
         if posterior is not None and hasattr(posterior, "log_variance"):
             mean, log_variance = posterior.mean.double(), posterior.log_variance.double()
             divergences.append(0.5 * (mean.square() + log_variance.exp() - log_variance - 1))
-    codes = torch.cat(batches).double().numpy()
+    given = Representation(torch.cat(batches).double().numpy())
     if not divergences or divergences[0].shape != batches[0].shape:
-        return codes[:, Representation(codes).live]
-    return codes[:, (torch.cat(divergences).mean(0).numpy() > _MIN_KL) & (np.ptp(codes, axis=0) > 0)]
+        return given.codes[:, given.live]
+    return given.codes[:, (torch.cat(divergences).mean(0).numpy() > _MIN_KL) & given.live]
 
 
 def udr(codes: Sequence[Floats]) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.metrics.coercion import factor_table, index_doubts, to_numpy
+from dbench.metrics.coercion import factor_table, paired_by_index, to_numpy
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.metrics.notices import alphabetical, warn
 from dbench.metrics.reduction import Reduction, reduced
@@ -49,6 +49,7 @@ def score_report(
     code_blocks: Sequence[Sequence[int]] | None = None,
     reduction: Reduction | None = None,
     reduced_size: int | None = None,
+    raw_codes: Any = None,
 ) -> Report:
     """Scores with their matrices and per-factor values, and what was skipped or failed.
 
@@ -58,8 +59,10 @@ def score_report(
 
     Of N x K x D codes, or of `code_blocks` with `reduction="blocks"`, the first principal component of each latent
     is scored. "pca" and "ica" reduce all the codes together, to `reduced_size` or the number of factors.
+    `raw_codes` are a model's own coordinates, which `d_lsbd` reads in place of the codes.
     """
     chosen = _with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
+    codes, pairing = paired_by_index(factors, codes)
     table, own_names, with_words = factor_table(factors)
     names = own_names if factor_names is None else factor_names
     worded = [checked_names(names, table.shape[1])[column] for column in with_words]
@@ -70,11 +73,12 @@ def score_report(
         "cyclic_factors": cyclic_factors,
         "categorical_factors": {*as_names(categorical_factors), *(set(worded) - ordered)},
         "factor_blocks": factor_blocks,
+        "raw_codes": to_numpy("raw_codes", raw_codes),
     }
     count = 0 if table is None else math.prod(np.shape(table)[1:])
     declared |= reduced(to_numpy("codes", codes), code_blocks, reduction, reduced_size, count)
     report = score_representation(Representation(factors=table, **declared), chosen, seed)
-    report.notices[:0] = index_doubts(factors, codes)
+    report.notices[:0] = pairing
     report.notices += alphabetical(name for name in worded if name in ordered)
     log_omissions(report)
     warn(report.notices)

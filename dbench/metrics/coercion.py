@@ -24,17 +24,23 @@ def to_numpy(what: str, values: Any) -> Any:
     return values
 
 
-def index_doubts(factors: Any, codes: Any) -> list[str]:
-    """Data frames are paired by position, as arrays are, whatever their indices say."""
+def paired_by_index(factors: Any, codes: Any) -> tuple[Any, list[str]]:
+    """The codes in the order of the factors, if both are data frames with one index in two orders; and a notice."""
     first, second = (getattr(one, "index", None) for one in (factors, codes))
     if first is None or second is None or callable(first) or callable(second):  # as a list's is
-        return []
-    if list(first) == list(second) or set(first) != set(second):
-        return []
-    return [
-        "The factors and the codes have the same index in different orders, yet are paired by position. To pair "
-        "them by index, pass codes.loc[factors.index]."
-    ]
+        return codes, []
+    first, second = list(first), list(second)
+    if first == second or len(first) != len(second) or set(first) != set(second):
+        return codes, []
+    places = {label: place for place, label in enumerate(second)}
+    # A new data frame numbers its rows, whichever samples they are.
+    if len(places) < len(second) or second == list(range(len(second))):
+        raise InputError(
+            "The factors and the codes have the same index in different orders, and it may not name their samples. "
+            "To pair them by index, pass codes.loc[factors.index]; by position, codes.to_numpy()."
+        )
+    notice = "The factors and the codes have the same index in different orders, so they are paired by index."
+    return np.asanyarray(codes)[[places[label] for label in first]], [notice]
 
 
 def factor_table(factors: Any) -> tuple[Any, tuple[str, ...], list[int]]:

@@ -10,6 +10,7 @@ Indices = NDArray[np.intp]
 
 # In bin widths: more than float32 rounding moves a value, less than the step of any real grid.
 _EDGE_SLACK = 1e-5
+_ROUNDING_STEPS = 4
 
 
 def unit_scale(table: Floats) -> Floats:
@@ -35,19 +36,20 @@ def is_whole(column: Floats) -> bool:
     return bool(np.all(column == np.round(column)))
 
 
+def is_live(codes: Floats) -> NDArray[np.bool_]:
+    """Per code, whether it varies by more than rounding: that of float32, if it holds these fractions exactly."""
+    span, size = np.ptp(codes, axis=0), np.abs(codes).max(axis=0)
+    live = span > _ROUNDING_STEPS * np.finfo(np.float32).eps * size
+    for column in np.flatnonzero(~live & (span > _ROUNDING_STEPS * np.finfo(np.float64).eps * size)):
+        code = codes[:, column]
+        with np.errstate(over="ignore"):
+            live[column] = is_whole(code) or (code.astype(np.float32) != code).any()
+    return live
+
+
 def is_grid(column: Floats) -> bool:
     """Whether it has at most 256 values, which occur five times or more on average."""
     return len(np.unique(column)) <= min(256, len(column) / 5)
-
-
-def fences(table: Floats) -> tuple[Floats, Floats]:
-    """Per column, the central 98% of the values, widened at each end by its own width. Beyond lie extreme values."""
-    low, high = (
-        np.quantile(table, 0.01, axis=0, method="higher"),
-        np.quantile(table, 0.99, axis=0, method="lower"),
-    )
-    width = np.where(high > low, high - low, np.inf)
-    return low - width, high + width
 
 
 def cut_into_bins(column: Floats, bins: int) -> Indices:
@@ -80,6 +82,12 @@ def entropy(labels: Indices) -> float:
     counts = np.unique(labels, return_counts=True)[1] if sparse else np.bincount(labels)
     shares = counts[counts > 0] / len(labels)
     return float(-(shares * np.log(shares)).sum()) + 0.0
+
+
+def information(left: Indices, right: Indices) -> float:
+    """Mutual information from counts, less the part that comes from having few rows (Miller and Madow)."""
+    counted = entropy(left) + entropy(right) - entropy(left * (right.max() + 1) + right)
+    return counted - (len(np.unique(left)) - 1) * (len(np.unique(right)) - 1) / (2 * len(left))
 
 
 def gap(matrix: Floats, axis: int) -> Floats:

@@ -12,6 +12,8 @@ from dbench.settings import PositiveInt
 
 _ACTIVE_ABOVE = 0.05
 _JITTER = 1e-10
+_MOST_FROM_NOISE = 0.05
+_PENALTIES = (np.inf, 100, 1, 0.01)  # inverse
 
 
 @register_metric("infom", version=2, needs=("factors", "two_factors", "discrete_factors"))
@@ -60,21 +62,44 @@ def infoe(
     """InfoE: the share of each factor's information that a linear classifier recovers.
 
     mean_k 1 - log loss / log(values of k), for unpenalised, class-balanced logistic regression, measured
-    on the rows that it was fitted to.
+    on the rows that it was fitted to, unless they are too few for that.
     """
     sample = representation.sample(max_rows)
     features = sample.standard_codes
     if quantised:
         one_hot = [labels[:, None] == np.unique(labels) for labels in _levels(sample)]
         features = np.hstack(one_hot).astype(np.float64)
+    factors, everything = class_labels(sample), np.arange(len(sample))
+    # Fitting a weight to noise gains about half a nat, shared among the rows.
+    gains = [
+        features.shape[1] * one.max() / (2 * len(one) * np.log(one.max() + 1)) for one in factors if one.any()
+    ]
+    held_out = bool(gains) and np.mean(gains) > _MOST_FROM_NOISE
     per_factor = np.zeros(sample.n_factors)
-    for index, labels in enumerate(class_labels(sample)):
-        if labels.any():
-            model = fit_logistic(features, labels, C=np.inf, class_weight="balanced", max_iter=100)
-            likelihoods = model.predict_proba(features)[np.arange(len(labels)), labels]
-            loss = -np.log(np.maximum(likelihoods, np.finfo(float).eps)).mean()
-            per_factor[index] = 1 - loss / np.log(labels.max() + 1)
-    return Score(per_factor.mean(), {"per_factor": per_factor}, rows=len(sample))
+    for index, labels in enumerate(factors):
+        if labels.any() and held_out:
+            # Without a penalty, a fit on few rows is sure of its mistakes.
+            fits = (
+                _explicit_share(features, labels, sample.fit_rows, sample.test_rows, one)
+                for one in _PENALTIES
+            )
+            per_factor[index] = max(0, *fits)
+        elif labels.any():
+            per_factor[index] = _explicit_share(features, labels, everything, everything, np.inf)
+    notices = ["is tested on held-out rows, as these are too few to test it on those that it learnt from."]
+    return Score(per_factor.mean(), {"per_factor": per_factor}, len(sample), notices if held_out else [])
+
+
+def _explicit_share(
+    features: Floats, labels: Indices, fit: Indices, test: Indices, inverse_penalty: float
+) -> float:
+    """A class that the fit rows lack counts as a guess."""
+    model = fit_logistic(features[fit], labels[fit], C=inverse_penalty, class_weight="balanced", max_iter=100)
+    classes = labels.max() + 1
+    probabilities = np.full((len(test), classes), 1 / classes)
+    probabilities[:, model.classes_] = model.predict_proba(features[test])
+    likelihoods = probabilities[np.arange(len(test)), labels[test]]
+    return float(1 + np.log(np.maximum(likelihoods, np.finfo(float).eps)).mean() / np.log(classes))
 
 
 def neighbour_information(code: Floats, labels: Indices, neighbours: int) -> float:
@@ -121,11 +146,12 @@ def _normalised_information(
     # The neighbour estimator is biased by ties: exact codes for a 6 x 10 x 16 grid would score 0.85.
     if quantised or (quantised is None and all(map(is_grid, representation.codes.T[representation.live]))):
         levels = _levels(representation)
-        information = Entropies.count(factors, levels).mutual
+        counted = Entropies.count(factors, levels)
+        information = counted.mutual
         # Counts find information in any table that has few rows for its cells.
         chance = Entropies.count(factors, np.random.default_rng(0).permutation(levels, axis=1)).mutual
         if not quantised and (chance / entropies).sum(axis=0).max() > _ACTIVE_ABOVE:
-            information = entropies * divide(np.maximum(information - chance, 0), entropies - chance)
+            information = counted.less_chance(chance).mutual
     else:
         information = np.zeros((representation.n_factors, representation.n_codes))
         jitter = _JITTER * rng.standard_normal(len(representation))  # breaks ties between equal values

@@ -1,6 +1,6 @@
 """Scores from the mutual information between factors and binned codes, by plain counts, in nats."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _ROUNDING = 1e-12
 @dataclass(frozen=True)
 class Entropies:
     factors: Floats  # K x 1
-    codes: Floats  # L
+    codes: Floats  # L, or K x L where the bins of codes depend on the factor
     joint: Floats  # K x L
 
     @classmethod
@@ -31,14 +31,45 @@ class Entropies:
         information = self.factors + self.codes - self.joint
         return np.where(information > _ROUNDING, information, 0)
 
+    def less_chance(self, chance: Floats) -> "Entropies":
+        """With the information rescaled so that `chance` becomes 0, and a factor's whole entropy stays."""
+        beyond = self.factors * divide(np.maximum(self.mutual - chance, 0), self.factors - chance)
+        return replace(self, joint=self.factors + self.codes - np.minimum(beyond, self.mutual))
+
+
+def _code_bins(representation: Representation, bins: int) -> Indices:
+    """For each factor: fewer bins than it has categories could not tell them apart."""
+    return np.array(
+        [max(bins, representation.category_counts.get(name, 0)) for name in representation.factor_names]
+    )
+
 
 def _entropies(representation: Representation, mode: FactorMode, bins: int, binning: Binning) -> Entropies:
-    return representation.shared(
-        ("entropies", mode, bins, binning),
-        lambda: Entropies.count(
-            representation.factor_labels(mode, bins, binning), representation.code_labels(bins, binning)
-        ),
-    )
+    def count() -> Entropies:
+        factors = representation.factor_labels(mode, bins, binning)
+        usual = Entropies.count(factors, representation.code_labels(bins, binning))
+        codes, joint = np.tile(usual.codes, (len(factors), 1)), usual.joint.copy()
+        for row, needed in enumerate(_code_bins(representation, bins).tolist()):
+            if needed > bins:
+                # So many cells hold few rows each, and would find information in noise.
+                labels = representation.code_labels(needed, binning)
+                chance = Entropies.count(
+                    np.random.default_rng(0).permutation(factors[row])[None], labels
+                ).mutual
+                finer = Entropies.count(factors[row, None], labels).less_chance(chance)
+                codes[row], joint[row] = finer.codes, finer.joint[0]
+        return Entropies(usual.factors, codes, joint)
+
+    return representation.shared(("entropies", mode, bins, binning), count)
+
+
+def _score(representation: Representation, bins: int, value: float, details: dict[str, Floats]) -> Score:
+    notices = [
+        f"cuts codes into {count:,} bins for the {count:,} categories of {name!r}, with chance at 0."
+        for name, count in representation.category_counts.items()
+        if count > bins
+    ]
+    return Score(value, details, notices=notices)
 
 
 @register_metric("jemmig", version=2)
@@ -59,8 +90,10 @@ def jemmig(
     # Among equally informative codes take the one of least joint entropy, so column order cannot matter.
     is_best = mutual >= mutual.max(axis=1, keepdims=True) - _ROUNDING
     joint = np.where(is_best, entropies.joint, np.inf).min(axis=1)
-    per_factor = 1 - (joint - gap(mutual, axis=1)) / (entropies.factors[:, 0] + np.log(bins))
-    return Score(per_factor.mean(), {"matrix": mutual, "per_factor": per_factor})
+    per_factor = 1 - (joint - gap(mutual, axis=1)) / (
+        entropies.factors[:, 0] + np.log(_code_bins(representation, bins))
+    )
+    return _score(representation, bins, per_factor.mean(), {"matrix": mutual, "per_factor": per_factor})
 
 
 @register_metric("dcimig", version=2, needs=("factors", "two_factors"))
@@ -82,7 +115,7 @@ def dcimig(
     credits = np.zeros(representation.n_factors)
     np.maximum.at(credits, mutual.argmax(axis=0), gap(mutual, axis=0))
     details = {"matrix": mutual, "per_factor": credits / entropies.factors[:, 0]}
-    return Score(credits.sum() / entropies.factors.sum(), details)
+    return _score(representation, bins, credits.sum() / entropies.factors.sum(), details)
 
 
 @register_metric("mig", version=2)
@@ -99,7 +132,9 @@ def mig(
     """
     entropies = _entropies(representation, "discrete", bins, binning)
     per_factor = gap(entropies.mutual / entropies.factors, axis=1)
-    return Score(per_factor.mean(), {"matrix": entropies.mutual, "per_factor": per_factor})
+    return _score(
+        representation, bins, per_factor.mean(), {"matrix": entropies.mutual, "per_factor": per_factor}
+    )
 
 
 @register_metric("mig_code_norm", version=2)
@@ -117,7 +152,7 @@ def mig_code_norm(
     """
     shares = _shares_of_codes(representation, factor_mode, bins, binning)
     per_factor = gap(shares, axis=1)
-    return Score(per_factor.mean(), {"matrix": shares, "per_factor": per_factor})
+    return _score(representation, bins, per_factor.mean(), {"matrix": shares, "per_factor": per_factor})
 
 
 @register_metric("mig_sup", version=2, needs=("factors", "two_factors"))
@@ -135,7 +170,12 @@ def mig_sup(
     """
     shares = _shares_of_codes(representation, factor_mode, bins, binning)
     per_code = gap(shares, axis=0)
-    return Score(per_code.sum() / max(representation.live.sum(), 1), {"matrix": shares, "per_code": per_code})
+    return _score(
+        representation,
+        bins,
+        per_code.sum() / max(representation.live.sum(), 1),
+        {"matrix": shares, "per_code": per_code},
+    )
 
 
 @register_metric("modularity", version=2, needs=("factors", "two_factors"))
@@ -154,7 +194,7 @@ def modularity(
     mutual = _entropies(representation, "discrete", bins, binning).mutual
     top = (mutual**2).max(axis=0)
     per_code = 1 - divide((mutual**2).sum(axis=0) - top, top * (representation.n_factors - 1), otherwise=1)
-    return Score(per_code.mean(), {"matrix": mutual, "per_code": per_code})
+    return _score(representation, bins, per_code.mean(), {"matrix": mutual, "per_code": per_code})
 
 
 def _shares_of_codes(representation: Representation, mode: FactorMode, bins: int, binning: Binning) -> Floats:

@@ -5,7 +5,8 @@ Two of them come in two conventions. Ubisoft's draws strata uniformly and rescal
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -17,10 +18,13 @@ from dbench.metrics.representation import Bins, FactorMode, Representation
 from dbench.metrics.strata import Strata, strata_of_factors
 from dbench.settings import ADDED_LATER, AtLeastTwo, Fraction, PositiveInt
 
-# As published, the test examples are drawn from the same rows as the training examples. With this, they are not.
+# As published, the test examples are drawn from the same rows as the training examples. With this, or where the
+# rows are too few for that, they are not.
 HeldOut = Annotated[bool, ADDED_LATER]
 
 _SPLITS = 10
+# Up to these loads, noise scores under about 0.1 on the rows that it was fitted to.
+_MOST_VOTE_LOAD, _MOST_DIFFERENCE_LOAD = 1.0, 0.01
 _CHUNK_VALUES = 250_000
 
 
@@ -40,8 +44,8 @@ def z_diff(
 
     Logistic regression names the fixed factor from the mean |z - z'| of pairs that share its value.
     """
-    rounds = _rounds(representation, rng, factor_mode, bins, train_size, test_size, held_out)
-    return _mean([_by_differences(representation, rng, draws, batch_size, ubisoft=True) for draws in rounds])
+    plan = _Plan(factor_mode, bins, batch_size, train_size, test_size, held_out, ubisoft=True)
+    return _measure(representation, rng, plan, _by_differences)
 
 
 @register_metric("beta_vae_score", needs=("factors", "two_factors"))
@@ -59,8 +63,8 @@ def beta_vae_score(
 
     As z_diff, with factor values drawn as often as they occur. Only continuous factors are binned.
     """
-    rounds = _rounds(representation, rng, "discrete", bins, train_size, test_size, held_out)
-    return _mean([_by_differences(representation, rng, draws, batch_size, ubisoft=False) for draws in rounds])
+    plan = _Plan("discrete", bins, batch_size, train_size, test_size, held_out, ubisoft=False)
+    return _measure(representation, rng, plan, _by_differences)
 
 
 @register_metric("z_min_var", version=2, range=(-1, 1), needs=("factors", "two_factors"))
@@ -80,8 +84,8 @@ def z_min_var(
     A batch with one factor fixed votes for the code that varies least. Each code then predicts the factor
     that gave it most votes.
     """
-    rounds = _rounds(representation, rng, factor_mode, bins, train_size, test_size, held_out)
-    return _mean([_by_votes(representation, rng, draws, batch_size, ubisoft=True) for draws in rounds])
+    plan = _Plan(factor_mode, bins, batch_size, train_size, test_size, held_out, ubisoft=True)
+    return _measure(representation, rng, plan, _by_votes)
 
 
 @register_metric("factor_vae_score", needs=("factors", "two_factors"))
@@ -99,8 +103,8 @@ def factor_vae_score(
 
     As z_min_var, with independent draws from the data. Only continuous factors are binned.
     """
-    rounds = _rounds(representation, rng, "discrete", bins, train_size, test_size, held_out)
-    return _mean([_by_votes(representation, rng, draws, batch_size, ubisoft=False) for draws in rounds])
+    plan = _Plan("discrete", bins, batch_size, train_size, test_size, held_out, ubisoft=False)
+    return _measure(representation, rng, plan, _by_votes)
 
 
 @register_metric("irs", version=2, range=(-1, 1))
@@ -144,17 +148,53 @@ class _Draws(NamedTuple):
     groups: list[tuple[Strata, Indices]]  # strata, and the examples to draw from them
 
 
-def _rounds(
-    representation: Representation,
-    rng: np.random.Generator,
-    mode: FactorMode,
-    bins: int,
-    train_size: int,
-    test_size: int,
-    held_out: bool,
-) -> Iterator[_Draws]:
+class _Plan(NamedTuple):
+    mode: FactorMode
+    bins: int
+    batch_size: int
+    train_size: int
+    test_size: int
+    held_out: bool
+    ubisoft: bool
+
+
+def _measure(
+    representation: Representation, rng: np.random.Generator, plan: _Plan, method: Callable[..., Score]
+) -> Score:
+    representation, notices = representation.distinct(), []
+    if not plan.held_out and _would_overfit(representation, plan, by_votes=method is _by_votes):
+        plan = plan._replace(held_out=True)
+        notices.append(
+            "is tested on held-out rows, as these are too few to test it on those that it learnt from."
+        )
+    rounds = _rounds(representation, rng, plan)
+    score = _mean([method(representation, rng, draws, plan.batch_size, plan.ubisoft) for draws in rounds])
+    return replace(score, rows=len(representation), notices=notices)
+
+
+def _would_overfit(representation: Representation, plan: _Plan, by_votes: bool) -> bool:
+    """Whether batches are so large for their strata that they show what sets those few rows apart by chance.
+
+    A vote reads one stratum, in the code that stands out most. Differences average over strata, in all codes.
+    """
+    codes, loads = max(1, representation.live.sum()), []
+    for strata in strata_of_factors(representation, plan.mode, plan.bins):
+        odds = np.full(len(strata), 1 / len(strata)) if plan.ubisoft else strata.sizes / strata.sizes.sum()
+        by_differences = codes * np.square(odds / strata.sizes).sum() / _MOST_DIFFERENCE_LOAD
+        loads.append(
+            np.log(codes) * (odds / strata.sizes).sum() / _MOST_VOTE_LOAD if by_votes else by_differences
+        )
+    return bool(plan.batch_size * np.mean(loads) > 1)
+
+
+def _rounds(representation: Representation, rng: np.random.Generator, plan: _Plan) -> Iterator[_Draws]:
     """One round on all rows, or one for each of several splits: few rows make a single split very noisy."""
-    rows = np.arange(len(representation))
+    rows, train_size, test_size, held_out = (
+        np.arange(len(representation)),
+        plan.train_size,
+        plan.test_size,
+        plan.held_out,
+    )
     if held_out:
         train_size, test_size = math.ceil(train_size / _SPLITS), math.ceil(test_size / _SPLITS)
     for _ in range(_SPLITS if held_out else 1):
@@ -167,7 +207,7 @@ def _rounds(
         groups = [
             (strata, members[fixed[members] == factor])
             for source, members in sources
-            for factor, strata in enumerate(strata_of_factors(representation, mode, bins, source))
+            for factor, strata in enumerate(strata_of_factors(representation, plan.mode, plan.bins, source))
         ]
         yield _Draws(fixed, train_size, groups)
 

@@ -25,19 +25,20 @@ Block = tuple[int, ...]
 
 MAX_SEARCHED_CODES = 12
 MAX_SEARCHED_TREES = 1_000
+_MOST_BY_CHANCE = 15
+_MOST_SHARE_BY_CHANCE = 0.4
 
 
 @register_metric("lms_spearman", version=2, range=(0, 100))
 def lms_spearman(representation: Representation, rng: np.random.Generator) -> Score:
     """Mean absolute Spearman correlation of factors with their best-matched codes, times 100."""
-    ranks = [rankdata(table, axis=0) for table in (representation.factors, representation.codes)]
-    return _match_columns(correlations(*ranks) * representation.live)
+    return _match_columns(representation, lambda table: rankdata(table, axis=0))
 
 
 @register_metric("lms_pearson", version=2, range=(0, 100))
 def lms_pearson(representation: Representation, rng: np.random.Generator) -> Score:
     """Mean correlation coefficient (MCC): as lms_spearman, with Pearson's correlation."""
-    return _match_columns(correlations(representation.factors, representation.codes) * representation.live)
+    return _match_columns(representation, lambda table: table)
 
 
 @register_metric("lms_tree", version=2, range=(0, 100))
@@ -86,10 +87,31 @@ def _singletons(count: int) -> Blocks:
     return tuple((column,) for column in range(count))
 
 
-def _match_columns(correlation: Floats) -> Score:
-    matrix = 100 * np.abs(correlation)
+def _match_columns(representation: Representation, prepare: Callable[[Floats], Floats]) -> Score:
+    """Where unrelated rows would match well too, codes are chosen on the fit rows and measured on the test rows."""
+    factors, codes = prepare(representation.factors), prepare(representation.codes)
+    matrix, notices = 100 * np.abs(correlations(factors, codes)), []
     per_factor, partners = _assign(matrix)
-    return Score(per_factor.mean(), {"matrix": matrix, "per_factor": per_factor, "partners": partners})
+    unpaired = np.random.default_rng(0).permutation(factors)
+    chance = _assign(100 * np.abs(correlations(unpaired, codes)))[0].mean()
+    if representation.sparse_categories or chance > max(
+        _MOST_BY_CHANCE, _MOST_SHARE_BY_CHANCE * per_factor.mean()
+    ):
+        once = representation.distinct()
+        factors, codes = prepare(once.factors), prepare(once.codes)
+        fitted, tested = (
+            correlations(factors[rows], codes[rows]) for rows in (once.fit_rows, once.test_rows)
+        )
+        matrix, partners = 100 * np.maximum(np.sign(fitted) * tested, 0), _assign(np.abs(fitted))[1]
+        per_factor = np.array(
+            [0 if one is None else row[one] for row, one in zip(matrix, partners, strict=True)]
+        )
+        notices.append(
+            "is tested on held-out rows, as these are so few that codes match the factors by chance."
+        )
+    return Score(
+        per_factor.mean(), {"matrix": matrix, "per_factor": per_factor, "partners": partners}, None, notices
+    )
 
 
 def _assign(matrix: Floats) -> tuple[Floats, list[int | None]]:

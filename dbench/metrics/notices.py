@@ -1,27 +1,16 @@
-"""Says when the codes and factors make a score unfit, and what to do about it.
-
-Scores keep their published definitions, so the thresholds here decide only whether a notice is given.
-"""
+"""Says what was done about unfit codes and factors, and what no remedy can settle."""
 
 import itertools
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dbench.errors import ScoreWarning
-from dbench.metrics.columns import (
-    Floats,
-    Indices,
-    correlations,
-    cut_by_count,
-    cut_into_bins,
-    entropy,
-    relabel,
-)
+from dbench.metrics.columns import correlations, information, relabel, standardise
 
 if TYPE_CHECKING:
     from dbench.metrics.representation import Representation
@@ -30,22 +19,10 @@ FEW_ROWS = 300
 
 _BINS = 10
 _ROWS_PER_CELL = 5
-_ROWS_PER_CATEGORY = 20
-_MANY_CODES = 16
+_MOST_SLOTS = 16
+_SLOT_ROWS = 2_000
 _PAIRED_ROWS = 5_000
 _MOST_NAMED = 8
-
-_COUNTING = ("jemmig", "dcimig", "mig", "mig_code_norm", "mig_sup")
-_SPLITTING = ("dci_rf", "dci_rf_fixed", "dci_gbt", "explicitness", "downstream", "lms_tree")
-_HOLD_OUT = "Set {name}.held_out=True to test on other rows, or score more rows."
-_MORE_ROWS = "Score more rows, or fewer codes."
-# The metrics that are measured on the rows they were fitted to -> their best value, and the remedy.
-_SELF_TESTED = {
-    **dict.fromkeys(("z_diff", "z_min_var", "beta_vae_score", "factor_vae_score"), (1, _HOLD_OUT)),
-    "infoe": (1, "Use explicitness, which tests on other rows, or score more rows."),
-    "lms_pearson": (100, _MORE_ROWS),
-    "lms_spearman": (100, _MORE_ROWS),
-}
 
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # or a script that sets up no logging would print each notice twice
@@ -83,45 +60,13 @@ def about_input(given: "Representation") -> Iterator[str]:
         )
     yield from _row_numbers(given)
     yield from _sparse_factors(given)
-    for count, name in _categories(given):
-        if count > max(_BINS, rows / _ROWS_PER_CATEGORY):
-            yield (
-                f"The factor {name!r} has {count:,} categories in only {rows:,} rows. They are put in the order "
-                "of the codes, so even noise seems to predict them. Score more rows, or fewer categories."
-            )
-    yield from _crowded_bins(given)
+    yield from _remedies(given)
     yield from _dependent_factors(given)
+    yield from _swapped_slots(given)
 
 
-def about_score(
-    name: str,
-    scores: Mapping[str, float],
-    settings: Mapping[str, Any],
-    given: "Representation",
-    on_shuffled_rows: Callable[[], float],
-) -> Iterator[str]:
+def about_score(name: str, scores: Mapping[str, float]) -> Iterator[str]:
     """What holds for the built-in metric `name`, which has given its `scores`."""
-    if name in _SELF_TESTED and not settings.get("held_out") and _can_overfit(name, given):
-        best, remedy = _SELF_TESTED[name]
-        chance = 1 / given.n_factors if name.endswith("_vae_score") else 0
-        shuffled = on_shuffled_rows()
-        if shuffled - chance > max(0.15 * best, 0.4 * (scores[name] - chance)):
-            yield (
-                f"{name} is {scores[name]:.2f}, but {shuffled:.2f} with the rows shuffled, where chance is "
-                f"{chance:.2f}: it is tested on the rows that it was fitted to. {remedy.format(name=name)}"
-            )
-    if name in _COUNTING:
-        count, factor = max(_categories(given), default=(0, ""))
-        if count > settings["bins"]:
-            yield (
-                f"{name} cuts each code into {settings['bins']} bins, which cannot tell the {count:,} categories "
-                f"of {factor!r} apart, so even exact codes lose marks. Set {name}.bins={count}."
-            )
-    if name in _SPLITTING and (share := _repeated_share(given.sample(_PAIRED_ROWS))) > 0.2:
-        yield (
-            f"At least {share:.0%} of the rows repeat another, so {name} is tested on rows that it was fitted "
-            "to. Score each sample once."
-        )
     informativeness = scores.get(f"{name}/informativeness_heldout", 1)
     if informativeness < 0.05 and scores.get(f"{name}/disentanglement", 0) > 0.2:
         yield (
@@ -130,28 +75,24 @@ def about_score(
         )
 
 
-def _categories(given: "Representation") -> list[tuple[int, str]]:
-    factors = zip(given.factor_names, given.factors.T, strict=True)
-    return [(int(factor.max()) + 1, name) for name, factor in factors if name in given.categorical_factors]
-
-
-def _repeated_share(given: "Representation") -> float:
-    """Quantised or exact codes recur without the samples being the same, so they count for nothing."""
-    codes = given.codes[:, np.flatnonzero(given.live)[:_MOST_NAMED]]
-    distinct = len(np.unique(np.hstack([codes, given.factors]), axis=0))
-    tell_apart = sum(len(np.unique(code)) > 0.9 * distinct for code in codes.T) > 1
-    return 1 - distinct / len(given) if tell_apart else 0
-
-
-def _can_overfit(name: str, given: "Representation") -> bool:
-    """Whether the codes are many for the rows. Only then is a second run of the metric worth its time."""
-    classes = [_BINS, *(count for count, _ in _categories(given))]
-    if name == "infoe":
-        classes += [len(np.unique(factor)) for factor in given.factors.T]
-    live = given.live.sum()
-    sizes = [np.bincount(relabel(factor)) for factor in given.factors.T]
-    has_rare_class = any(len(size) <= _BINS and size.min() < _ROWS_PER_CATEGORY for size in sizes)
-    return has_rare_class or live > _MANY_CODES or len(given) < _ROWS_PER_CELL * live * max(classes)
+def _remedies(given: "Representation") -> Iterator[str]:
+    moved = "which count as the nearest ordinary value."
+    if codes := given.extreme_codes:
+        yield f"Codes {_listed(codes)} have extreme values such as {next(iter(codes.values())):.4g}, {moved}"
+    for name, value in given.extreme_factors.items():
+        yield f"The factor {name!r} has extreme values such as {value:.4g}, {moved}"
+    crowded = "into few bins of equal width, so bins of equal counts are used."
+    if given.crowded_codes:
+        yield f"Codes {_listed(given.crowded_codes)} crowd {crowded}"
+    for name in given.crowded_factors:
+        yield f"The factor {name!r} crowds {crowded}"
+    for name in given.sparse_categories:
+        yield (
+            f"The factor {name!r} has {given.category_counts[name]:,} categories in only {len(given):,} rows, so "
+            "they are put in order by the fit rows alone."
+        )
+    if repeated := 1 - len(given.distinct()) / len(given):
+        yield f"{repeated:.0%} of the rows repeat another, so metrics that fit a predictor take each sample once."
 
 
 def _row_numbers(given: "Representation") -> Iterator[str]:
@@ -171,49 +112,6 @@ def _sparse_factors(given: "Representation") -> Iterator[str]:
             )
 
 
-def _crowded_bins(given: "Representation") -> Iterator[str]:
-    """A few extreme values stretch the range that bins and unit scaling divide up."""
-    codes = [code for code in np.flatnonzero(given.live).tolist() if _hides_information(given, code)]
-    if codes:
-        yield (
-            f"Codes {_listed(codes)} have extreme values: {_crowding(given.codes[:, codes[0]])}, which spoils "
-            "scores that bin or scale the codes. Leave out those rows, or use bins of equal counts, as in "
-            "mig.binning='equal_count' and dcimig.binning='equal_count'."
-        )
-    for name, factor in zip(given.factor_names, given.factors.T, strict=True):
-        if name not in given.categorical_factors and _is_crowded(factor, 0.4):
-            yield (
-                f"The factor {name!r} has extreme values: {_crowding(factor)}, which spoils scores that bin "
-                "it. Leave out those rows, give its ranks, or use bins of equal counts, as in "
-                "dcimig.binning='equal_count'."
-            )
-
-
-def _is_crowded(column: Floats, share: float) -> bool:
-    """Whether bins of equal width keep under that share of the entropy that bins of equal counts keep."""
-    kept = entropy(cut_into_bins(column, _BINS))
-    return kept < share * np.log(_BINS) and kept < share * entropy(cut_by_count(column, _BINS))
-
-
-def _hides_information(given: "Representation", column: int) -> bool:
-    """A collapsed latent may have long tails too, but then the crowded bin hides nothing."""
-    code = given.codes[:, column]
-    if not _is_crowded(code, 0.6 if given.n_factors else 0.3):
-        return False
-    by_width, by_count = cut_into_bins(code, _BINS), cut_by_count(code, _BINS)
-    for factor in given.factor_labels("binned", _BINS, "equal_count") if given.n_factors else ():
-        kept, held = _information(factor, by_width), _information(factor, by_count)
-        if kept < 0.7 * held and held - kept > 0.15 * entropy(factor):
-            return True
-    return not given.n_factors
-
-
-def _crowding(column: Floats) -> str:
-    share = np.bincount(cut_into_bins(column, _BINS)).max() / len(column)
-    extreme = column[np.abs(column - np.median(column)).argmax()]
-    return f"{extreme:.4g} leaves {share:.1%} of the rows in one bin of {_BINS}"
-
-
 def _dependent_factors(given: "Representation") -> Iterator[str]:
     if given.n_factors < 2 or len(given) < _ROWS_PER_CELL * _BINS:
         return
@@ -227,7 +125,7 @@ def _dependent_factors(given: "Representation") -> Iterator[str]:
         if strength > (0.8 if given.factor_blocks else 0.6):
             pairs.append((strength, first, second, f"are correlated (r = {linear[first, second]:.2f})"))
         # Normal variables with a correlation of 0.7 share 0.34 nats.
-        elif not given.factor_blocks and (shared := _information(labels[first], labels[second])) > 0.34:
+        elif not given.factor_blocks and (shared := information(labels[first], labels[second])) > 0.34:
             pairs.append((0, first, second, f"are correlated, though not linearly ({shared:.2f} nats)"))
     if pairs:
         _, first, second, finding = max(pairs)
@@ -239,10 +137,27 @@ def _dependent_factors(given: "Representation") -> Iterator[str]:
         )
 
 
-def _information(left: Indices, right: Indices) -> float:
-    """Mutual information from counts, less the part that comes from having few rows (Miller and Madow)."""
-    counted = entropy(left) + entropy(right) - entropy(left * (right.max() + 1) + right)
-    return counted - (len(np.unique(left)) - 1) * (len(np.unique(right)) - 1) / (2 * len(left))
+def _swapped_slots(given: "Representation") -> Iterator[str]:
+    """Rows with nearly the same factors have nearly the same codes, unless two of those change places."""
+    from scipy.spatial import KDTree
+
+    live = np.flatnonzero(given.live).tolist()
+    if not given.n_factors or not 2 <= len(live) <= _MOST_SLOTS or len(given) < FEW_ROWS:
+        return
+    sample = given.sample(_SLOT_ROWS)
+    factors = standardise(sample.factors)
+    nearest = KDTree(factors).query(factors, k=2)[1]
+    others = np.where(nearest[:, 0] == np.arange(len(sample)), nearest[:, 1], nearest[:, 0])
+    for pair in itertools.combinations(live, 2):
+        own, near = sample.codes[:, pair], sample.codes[others][:, pair]
+        straight, crossed = (np.square(own - one).sum(axis=1) for one in (near, near[:, ::-1]))
+        # Noise leaves two thirds of the distance.
+        if np.minimum(straight, crossed).sum() < 0.25 * straight.sum() and (crossed < straight).mean() > 0.1:
+            yield (
+                f"Codes {_listed(pair)} seem to swap places from row to row, as slots do, which lowers the scores. "
+                "Put the slots in one order first."
+            )
+            return
 
 
 def _listed(codes: Iterable[int]) -> str:

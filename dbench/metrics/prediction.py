@@ -94,6 +94,7 @@ def downstream(
 
     The predictor is logistic regression with a cross-validated penalty, or gradient-boosted trees.
     """
+    representation = representation.distinct()
     # Labels may run on into the test rows, as long as enough of those remain: 14,045 rows allow 10,000.
     order = np.concatenate([representation.fit_rows, representation.test_rows])
     available = max(len(representation.fit_rows), len(order) - _MIN_TEST_ROWS)

@@ -14,10 +14,8 @@ from dbench.metrics.columns import (
     Indices,
     cut_by_count,
     entropy,
-    fences,
     is_grid,
     relabel,
-    standardise,
     unit_scale,
 )
 from dbench.metrics.contract import NotApplicable, Score, register_metric
@@ -62,7 +60,7 @@ def recovery(
     partners = dict(zip(rows.tolist(), live[places].tolist(), strict=True))
     per_factor = np.zeros(sample.n_factors)
     per_factor[rows] = matrix[rows, live[places]]
-    codes, factors = standardise(np.clip(sample.codes[:, live], *fences(sample.codes[:, live]))), []
+    codes, factors = sample.standard_codes[:, order], []
     for index, name in enumerate(sample.factor_names):
         latent = partners.get(index)
         together = matrix[index].max()

@@ -1,7 +1,7 @@
 """The stage between codes and metrics: vector latents to scalars, and wide codes to a few. No label is read."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Literal, get_args
@@ -10,8 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
-from dbench.metrics import validation
-from dbench.metrics.columns import Floats
+from dbench.metrics import extremes, validation
+from dbench.metrics.columns import Floats, is_live, standardise
 
 Method = Literal["pca", "ica"]
 Reduction = Literal["blocks", "pca", "ica"]
@@ -43,6 +43,9 @@ def reduced(
         blocks, method = np.arange(table.shape[1]).reshape(shape), method or "blocks"
     if method is None or not table.size:
         return {"codes": table, "code_blocks": blocks}
+    moved = extremes.pull_in(
+        table, extremes.OUTLIERS_AND_FILLERS
+    )  # or one row would take the first component
     # Neither the order of the rows nor the number of threads may change the rounding.
     order = np.argsort(table.view(f"V{table[0].nbytes}")[:, 0])
     with threadpool_limits(limits=1):
@@ -52,6 +55,8 @@ def reduced(
             default = min(usual_size or _LAST_RESORT_SIZE, table.shape[1])
             scalars, facts = _together(table[order], method, default if size is None else size)
     about = {"method": method, "from": list(shape), "to": scalars.shape[1], **facts}
+    if moved:
+        about["extreme_columns"] = len(moved)
     return {"codes": scalars[np.argsort(order)], "code_blocks": None, "reduction": about}
 
 
@@ -68,19 +73,18 @@ def describe_reduction(about: Mapping[str, Any]) -> str:
     return f"The {' x '.join(map(str, about['from']))} codes were reduced to {about['to']}, by {how}."
 
 
-def reduction_notices(about: Mapping[str, Any] | None) -> list[str]:
-    if (
-        about
-        and about["method"] == "blocks"
-        and (low := sum(one < _LEAST_KEPT for one in about["variance_kept"]))
-    ):
-        return [
+def reduction_notices(about: Mapping[str, Any]) -> Iterator[str]:
+    if count := about.get("extreme_columns"):
+        yield f"Before the reduction, extreme values in {count:,} of the codes were moved to ordinary ones."
+    if about.get("standardised"):
+        yield "Before the reduction, each code was divided by its sd, as their units are too far apart."
+    if about.get("method") == "blocks" and (low := sum(one < _LEAST_KEPT for one in about["variance_kept"])):
+        yield (
             f"In {low} of the {about['to']} latents, the first principal component holds under {_LEAST_KEPT:.0%} of "
             "the variance. The scores do not see the rest, and a circular latent is folded."
-        ]
-    if about and not about.get("converged", True):
-        return [f"ICA did not settle in {ICA_ROUNDS} rounds, so some of its codes are arbitrary. Try fewer."]
-    return []
+        )
+    if not about.get("converged", True):
+        yield f"ICA did not settle in {ICA_ROUNDS} rounds, so some of its codes are arbitrary. Try fewer."
 
 
 def _flattened(codes: Any) -> tuple[Floats, tuple[int, ...]]:
@@ -117,8 +121,17 @@ def _together(table: Floats, method: Method, size: Any) -> tuple[Floats, dict[st
     largest = min(table.shape[1], validation.MAX_CODES)
     if isinstance(size, bool) or not isinstance(size, Integral) or not 1 <= int(size) <= largest:
         raise InputError(f"The reduced size must be a whole number from 1 to {largest:,}, not {size!r}.")
-    fitted = fit_map(table, method, int(size))
-    return fitted(table), {"variance_kept": round(fitted.variance_kept, 4), "converged": fitted.converged}
+    fitted, facts = fit_map(table, method, int(size)), {}
+    if (found := fitted.size) < int(size):
+        # Beside a column in far larger units, the others pass for rounding.
+        standard = standardise(table) * is_live(table)
+        if (again := fit_map(standard, method, int(size))).size > found:
+            table, fitted, facts = standard, again, {"standardised": True}
+    return fitted(table), {
+        "variance_kept": round(fitted.variance_kept, 4),
+        "converged": fitted.converged,
+        **facts,
+    }
 
 
 @dataclass(frozen=True)
@@ -129,6 +142,11 @@ class LinearMap:
     matrix: Floats
     variance_kept: float = 1.0
     converged: bool = True
+
+    @property
+    def size(self) -> int:
+        """How many of its codes are not 0."""
+        return int(self.matrix.any(axis=0).sum())
 
     def __call__(self, values: Floats) -> Floats:
         return (values - self.mean) @ self.matrix

@@ -1,20 +1,21 @@
 """The input of every metric: codes, with whatever is known about the same samples."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.metrics import notices, validation
+from dbench.metrics import extremes, notices, validation
 from dbench.metrics.columns import (
     Floats,
     Indices,
     cut_by_count,
     cut_into_bins,
     is_grid,
+    is_live,
     is_whole,
     relabel,
     standardise,
@@ -32,7 +33,10 @@ MaxRows = Annotated[int, Bound("of at least 30", lambda value: value >= 30)]
 
 Shared = TypeVar("Shared")
 
-_ROUNDING_STEPS = 4
+_MOST_REPEATED = 0.2
+_TELLING_CODES = 8
+_FEW_CATEGORIES = 10
+_ROWS_PER_CATEGORY = 20
 
 _CUTS = {"equal_width": cut_into_bins, "equal_count": cut_by_count}
 
@@ -44,8 +48,9 @@ class Representation:
     Factors that never vary are left out. `fit_rows` and `test_rows` default to a random two thirds and one
     third, which do not depend on the order of the rows. If you give them, list them in random order.
 
-    Dead codes are made constant. The values of `categorical_factors` are classes with no order of their own,
-    so they are renumbered from 0 in the order in which the codes hold them.
+    Extreme values are moved to the nearest ordinary one, and dead codes are made constant. The values of
+    `categorical_factors` are classes with no order of their own, so they are renumbered from 0 in the order in
+    which the codes hold them.
     """
 
     # The array fields accept anything array-like or None, and hold arrays once constructed.
@@ -63,6 +68,9 @@ class Representation:
     categorical_factors: tuple[str, ...] = ()
     reduction: dict[str, Any] | None = None  # how `codes` were made from wider ones
     constant_factors: tuple[str, ...] = field(default=(), init=False)  # those that were left out
+    # By code or factor, the farthest value that was moved.
+    extreme_codes: dict[int, float] = field(default_factory=dict, init=False)
+    extreme_factors: dict[str, float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         codes = validation.as_table("codes", self.codes)
@@ -71,13 +79,16 @@ class Representation:
             np.empty((rows, 0)) if self.factors is None else validation.as_table("factors", self.factors)
         )
         validation.check_shapes(codes, factors)
-        dead = ~_is_live(codes)
+        self._pull_in(codes, factors)
+        dead = ~is_live(codes)
         codes[:, dead] = codes[:, dead].min(axis=0)
         self._set(codes=codes)
         self._set(code_blocks=validation.checked_blocks("code_blocks", self.code_blocks, self.n_codes))
         self._set_factors(factors)
         if self.raw_codes is not None:
-            self._set(raw_codes=validation.matching_table("raw_codes", self.raw_codes, rows))
+            raw_codes = validation.matching_table("raw_codes", self.raw_codes, rows)
+            extremes.pull_in(raw_codes, extremes.OUTLIERS_AND_FILLERS, self.factors)
+            self._set(raw_codes=raw_codes)
         if self.squared_errors is not None:
             errors = validation.matching_table("squared_errors", self.squared_errors, rows)
             if errors.shape[1] != 1 or errors.min() < 0:
@@ -88,6 +99,11 @@ class Representation:
         else:
             fit, test = validation.checked_split(self.fit_rows, self.test_rows, rows)
         self._set(fit_rows=fit, test_rows=test)
+        if self.sparse_categories:  # numbered by all rows, they would be predicted even by noise
+            factors = self.factors.copy()
+            for column in map(self.factor_names.index, self.sparse_categories):
+                factors[:, column] = _in_order_of_codes(factors[:, column], self.standard_codes, fit)
+            self._set(factors=factors)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -103,23 +119,54 @@ class Representation:
     @cached_property
     def live(self) -> np.typing.NDArray[np.bool_]:
         """Per code, whether it varies by more than its own rounding."""
-        return _read_only(_is_live(self.codes))
+        return _read_only(is_live(self.codes))
 
     @cached_property
     def notices(self) -> tuple[str, ...]:
-        """What makes scores of these codes and factors unfit."""
-        return (*reduction_notices(self.reduction), *notices.about_input(self))
+        """What was done about unfit codes and factors, and what remains in doubt."""
+        return (*reduction_notices(self.reduction or {}), *notices.about_input(self))
 
     @cached_property
     def standard_codes(self) -> Floats:
         """The live codes, each with mean 0 and sd 1."""
         return _read_only(standardise(self.codes[:, self.live]))
 
+    @cached_property
+    def category_counts(self) -> dict[str, int]:
+        factors = zip(self.factor_names, self.factors.T, strict=True)
+        return {name: len(np.unique(factor)) for name, factor in factors if name in self.categorical_factors}
+
+    @property
+    def sparse_categories(self) -> list[str]:
+        """The factors that have too many categories for the rows."""
+        most = max(_FEW_CATEGORIES, len(self) / _ROWS_PER_CATEGORY)
+        return [name for name, count in self.category_counts.items() if count > most]
+
+    @cached_property
+    def crowded_factors(self) -> list[str]:
+        """Those that bins of equal width cannot resolve, so that they get bins of equal counts."""
+        factors = zip(self.factor_names, self.factors.T, strict=True)
+        return [
+            name for name, one in factors if name not in self.categorical_factors and extremes.is_crowded(one)
+        ]
+
+    @cached_property
+    def crowded_codes(self) -> list[int]:
+        """Likewise."""
+        if not self.n_factors:
+            return []
+        labels = self.factor_labels("binned", extremes.BINS)
+        return [index for index, code in enumerate(self.codes.T) if extremes.hides_information(code, labels)]
+
     def code_labels(self, bins: int, binning: Binning = "equal_width") -> Indices:
         """L x N: the bin of each code."""
+
+        def labels(index: int, code: Floats) -> Indices:
+            return (cut_by_count if index in self.crowded_codes else _CUTS[binning])(code, bins)
+
         return self.shared(
             ("code labels", bins, binning),
-            lambda: np.stack([_CUTS[binning](code, bins) for code in self.codes.T]),
+            lambda: np.stack(list(map(labels, range(self.n_codes), self.codes.T))),
         )
 
     def factor_labels(self, mode: FactorMode, bins: int, binning: Binning = "equal_width") -> Indices:
@@ -127,9 +174,8 @@ class Representation:
 
         def labels(name: str, factor: Floats) -> Indices:
             binned = mode == "binned" or name in (self.continuous_factors or ())
-            return relabel(
-                _CUTS[binning](factor, bins) if binned and name not in self.categorical_factors else factor
-            )
+            cut = cut_by_count if name in self.crowded_factors else _CUTS[binning]
+            return relabel(cut(factor, bins) if binned and name not in self.categorical_factors else factor)
 
         return self.shared(
             ("factor labels", mode, bins, binning),
@@ -150,16 +196,29 @@ class Representation:
         return self._take(self.fit_rows, self.test_rows, np.random.default_rng(0).permutation(others))
 
     def sample(self, max_rows: int) -> "Representation":
-        """At most that many rows, with fit and test rows in the same proportion."""
-        if len(self) <= max_rows:
-            return self
-        share = len(self.fit_rows) / (len(self.fit_rows) + len(self.test_rows))
+        """At most that many of the `distinct` rows, with fit and test rows in the same proportion."""
+        whole = self.distinct()
+        if len(whole) <= max_rows:
+            return whole
+        share = len(whole.fit_rows) / (len(whole.fit_rows) + len(whole.test_rows))
         fit = min(max(round(share * max_rows), 2), max_rows - 2)
-        return self._take(self.fit_rows[:fit], self.test_rows[: max_rows - fit])
+        return whole._take(whole.fit_rows[:fit], whole.test_rows[: max_rows - fit])
 
-    def unpaired(self, rng: np.random.Generator) -> "Representation":
-        """With each row's codes given to another row, so that they say nothing about the factors."""
-        return replace(self, codes=rng.permutation(self.codes), raw_codes=None)
+    def distinct(self) -> "Representation":
+        """Each sample once, split anew, if so many repeat that a predictor would be tested on what it learnt."""
+        rows = self.shared("distinct rows", self._distinct_rows)
+        return self if rows is None else self._take(*np.split(rows, [2 * len(rows) // 3]))
+
+    def _distinct_rows(self) -> Indices | None:
+        """Quantised or exact codes recur without the samples being the same, so they count for nothing."""
+        codes = self.codes[:, np.flatnonzero(self.live)[:_TELLING_CODES]]
+        counts, most = [len(np.unique(code)) for code in codes.T], (1 - _MOST_REPEATED) * len(self)
+        if len(counts) < 2 or max(counts) >= most:
+            return None
+        rows = np.unique(np.hstack([self.factors, codes]), axis=0, return_index=True)[1]
+        if not validation.MIN_ROWS <= len(rows) < most or sorted(counts)[-2] <= 0.9 * len(rows):
+            return None
+        return np.random.default_rng(0).permutation(rows)
 
     def _take(self, fit: Indices, test: Indices, *others: Indices) -> "Representation":
         # Not validated again: a sample keeps every factor, even one that is constant within it.
@@ -170,6 +229,21 @@ class Representation:
             values[name] = None if values[name] is None else values[name][rows]
         taken._set(**values | {"fit_rows": np.arange(len(fit)), "test_rows": len(fit) + np.arange(len(test))})
         return taken
+
+    def _pull_in(self, codes: Floats, factors: Floats) -> None:
+        names = validation.checked_names(self.factor_names, factors.shape[1])
+        categorical = validation.as_names(self.categorical_factors)
+        moved = {
+            name: farthest
+            for column, name in enumerate(names)
+            if name not in categorical
+            for farthest in extremes.pull_in(factors[:, column : column + 1], extremes.OUTLIERS).values()
+        }
+        intact = factors[:, [name not in moved for name in names]]
+        self._set(
+            extreme_factors=moved,
+            extreme_codes=extremes.pull_in(codes, extremes.OUTLIERS_AND_FILLERS, intact),
+        )
 
     def _set_factors(self, factors: Floats) -> None:
         names = validation.checked_names(self.factor_names, factors.shape[1])
@@ -221,22 +295,19 @@ class Representation:
             object.__setattr__(self, name, _read_only(value))
 
 
-def _is_live(codes: Floats) -> np.typing.NDArray[np.bool_]:
-    """Values that float32 holds exactly were computed in it, unless they are whole numbers."""
-    span, size = np.ptp(codes, axis=0), np.abs(codes).max(axis=0)
-    live = span > _ROUNDING_STEPS * np.finfo(np.float32).eps * size
-    for column in np.flatnonzero(~live & (span > _ROUNDING_STEPS * np.finfo(np.float64).eps * size)):
-        code = codes[:, column]
-        with np.errstate(over="ignore"):
-            live[column] = is_whole(code) or (code.astype(np.float32) != code).any()
-    return live
+def _in_order_of_codes(
+    factor: Floats, standard_codes: Floats, rows: Indices | slice = slice(None)
+) -> Indices:
+    """Numbers the classes by their means over `rows` on the code that separates them best.
 
-
-def _in_order_of_codes(factor: Floats, standard_codes: Floats) -> Indices:
-    """Numbers the classes by their means on the code that separates them best; other codes break ties."""
+    Other codes break ties. A class that `rows` lack goes by its other rows.
+    """
     labels = relabel(factor)
-    sizes = np.bincount(labels)
-    means = np.array([np.bincount(labels, code) / sizes for code in standard_codes.T]).reshape(-1, len(sizes))
+    weights = np.isin(labels, labels[rows], invert=True).astype(np.float64)
+    weights[rows] = 1
+    sizes = np.bincount(labels, weights)
+    sums = np.array([np.bincount(labels, weights * code) for code in standard_codes.T])
+    means = sums.reshape(-1, len(sizes)) / sizes
     best_last = np.argsort((means**2 @ sizes / len(labels)).round(9), kind="stable")
     return np.argsort(np.lexsort([sizes, *means[best_last].round(9)]))[labels]
 

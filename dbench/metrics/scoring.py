@@ -4,7 +4,8 @@ import logging
 import math
 import numbers
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
 from dbench.metrics import notices
-from dbench.metrics.columns import relabel, standardise
+from dbench.metrics.columns import Floats, relabel, standardise
 from dbench.metrics.contract import NEEDS, NotApplicable, Score
 from dbench.metrics.representation import Representation
 from dbench.metrics.verdicts import FactorValues, verdicts
@@ -24,6 +25,8 @@ from dbench.settings import resolve_settings
 MetricSettings = Mapping[str, Mapping[str, Any]]
 
 _ROUNDING = 1e-9
+_FIRST_CUTS, _CUTS = 3, 31
+_SAME_SCORE = 0.005
 
 
 @dataclass
@@ -117,30 +120,46 @@ def score_representation(representation: Representation, metrics: MetricSettings
 def reference_scores(
     representation: Representation, metrics: MetricSettings, seed: int
 ) -> dict[str, dict[str, float]]:
-    """What two stand-ins score on the same factors: the factors themselves, and L columns of normal noise."""
+    """What two stand-ins score on the same factors: the factors themselves, and L columns of normal noise.
+
+    No model knows where a circle's labels start, so exact codes score their median over the places to cut it.
+    """
     if not representation.n_factors:
         raise InputError("Exact and random codes can only be scored against factors. Give factors that vary.")
     shuffled = representation.shuffled()
-    rng = np.random.default_rng(stream_seed(seed, "random codes"))
-    stand_ins = {
-        "exact": replace(
-            shuffled,
-            codes=standardise(shuffled.factors),
-            code_blocks=shuffled.factor_blocks,
-            raw_codes=_on_circles(shuffled),
-            squared_errors=None,
-        ),
-        "random": replace(
-            shuffled, codes=rng.standard_normal(shuffled.codes.shape), raw_codes=None, squared_errors=None
-        ),
-    }
-    scores = {}
-    for kind, stand_in in stand_ins.items():
-        report = score_representation(stand_in, metrics, seed)
+
+    def scores(kind: str, chosen: MetricSettings, **changes: Any) -> dict[str, float]:
+        report = score_representation(replace(shuffled, squared_errors=None, **changes), chosen, seed)
         for name, cause in report.failed.items():
             logging.getLogger(__name__).warning("%s failed on %s codes: %s", name, kind, cause)
-        scores[kind] = report.scores
-    return scores
+        return report.scores
+
+    exact: dict[str, float] = {}
+    layout = {"code_blocks": shuffled.factor_blocks, "raw_codes": _on_circles(shuffled)}
+    for name, settings in metrics.items():
+        found: dict[str, list[float]] = defaultdict(list)
+        for count, codes in enumerate(_exact_codes(shuffled), 1):
+            for score, value in scores("exact", {name: settings}, codes=codes, **layout).items():
+                found[score].append(value)
+            # The slow metrics hardly depend on the cut.
+            if count == _FIRST_CUTS and all(np.ptp(values) < _SAME_SCORE for values in found.values()):
+                break
+        exact |= {score: float(np.median(values)) for score, values in found.items()}
+    noise = np.random.default_rng(stream_seed(seed, "random codes")).standard_normal(shuffled.codes.shape)
+    return {"exact": exact, "random": scores("random", metrics, codes=noise, raw_codes=None)}
+
+
+def _exact_codes(representation: Representation) -> Iterator[Floats]:
+    """Once, or for each of `_CUTS` evenly spaced cuts, which every cyclic factor takes in an order of its own."""
+    columns = [representation.factor_names.index(name) for name in representation.cyclic_factors]
+    rng = np.random.default_rng(0)
+    for turns in np.transpose([(rng.permutation(_CUTS) + 0.5) / _CUTS for _ in columns]) if columns else [()]:
+        codes = representation.factors.copy()
+        for column, turn in zip(columns, turns, strict=True):
+            values = np.unique(codes[:, column])
+            period = np.ptp(values) * len(values) / (len(values) - 1)
+            codes[codes[:, column] < values[round(turn * len(values)) % len(values)], column] += period
+        yield standardise(codes)
 
 
 def _on_circles(representation: Representation) -> Any:
@@ -159,17 +178,9 @@ def _run(entry: Entry, representation: Representation, seed: int, report: Report
         if not is_met(representation):
             raise NotApplicable(reason)
     settings = report.settings[entry.name]
-
-    def measure(given: Representation) -> Score:
-        rng = np.random.default_rng(stream_seed(seed, f"metric {entry.name}"))
-        result = entry.target(given, rng, **settings)
-        return result if isinstance(result, Score) else Score(result)
-
-    def on_shuffled_rows() -> float:
-        unpaired = representation.unpaired(np.random.default_rng(stream_seed(seed, "shuffled rows")))
-        return _named_values(entry, measure(unpaired).value)[entry.name]
-
-    score = measure(representation)
+    rng = np.random.default_rng(stream_seed(seed, f"metric {entry.name}"))
+    result = entry.target(representation, rng, **settings)
+    score = result if isinstance(result, Score) else Score(result)
     values, details = _named_values(entry, score.value), _plain(score.details)
     low, high = entry.declared["range"]
     for name, value in values.items():
@@ -185,7 +196,7 @@ def _run(entry: Entry, representation: Representation, seed: int, report: Report
     report.rows[entry.name] = len(representation) if score.rows is None else int(score.rows)
     report.notices += [f"{entry.name} {notice}" for notice in score.notices]
     if entry.source_digest is None:
-        report.notices += notices.about_score(entry.name, values, settings, representation, on_shuffled_rows)
+        report.notices += notices.about_score(entry.name, values)
 
 
 def _named_values(entry: Entry, value: Any) -> dict[str, float]:

@@ -16,32 +16,30 @@ class Strata:
         sizes = np.bincount(labels[rows])
         self._rows = np.arange(len(labels))[rows][np.argsort(labels[rows], kind="stable")]
         self._starts = (np.cumsum(sizes) - sizes)[sizes >= 2]
-        self._sizes = sizes[sizes >= 2]
+        self.sizes = sizes[sizes >= 2]
 
     def __len__(self) -> int:
-        return len(self._sizes)
+        return len(self.sizes)
 
     def rows(self, stratum: int) -> Indices:
-        return self._rows[self._starts[stratum] :][: self._sizes[stratum]]
+        return self._rows[self._starts[stratum] :][: self.sizes[stratum]]
 
     def choose(self, rng: np.random.Generator, shape: tuple[int, ...], by_size: bool) -> Indices:
         """Strata, all equally likely, or as likely as their share of the rows."""
         if by_size:
-            return np.searchsorted(
-                np.cumsum(self._sizes), rng.integers(self._sizes.sum(), size=shape), "right"
-            )
+            return np.searchsorted(np.cumsum(self.sizes), rng.integers(self.sizes.sum(), size=shape), "right")
         return rng.integers(len(self), size=shape)
 
     def pairs(self, rng: np.random.Generator, chosen: Indices) -> tuple[Indices, Indices]:
         """Two different rows of each chosen stratum."""
-        starts, sizes = self._starts[chosen], self._sizes[chosen]
+        starts, sizes = self._starts[chosen], self.sizes[chosen]
         first = (rng.random(chosen.shape) * sizes).astype(np.intp)
         second = (rng.random(chosen.shape) * (sizes - 1)).astype(np.intp)
         return self._rows[starts + first], self._rows[starts + second + (second >= first)]
 
     def independent_batches(self, rng: np.random.Generator, chosen: Indices, size: int) -> Indices:
         """A batch from each chosen stratum, drawn with replacement."""
-        offsets = rng.integers(self._sizes[chosen, None], size=(len(chosen), size))
+        offsets = rng.integers(self.sizes[chosen, None], size=(len(chosen), size))
         return self._rows[self._starts[chosen, None] + offsets]
 
     def shuffled_batches(self, rng: np.random.Generator, chosen: Indices, size: int) -> Indices:

@@ -9,7 +9,7 @@ from dbench.metrics.contract import NotApplicable, Score, register_metric
 from dbench.metrics.representation import Representation
 from dbench.settings import PositiveInt
 
-# Of the widest code's sd: this metric reads the codes as one space, with one unit.
+# Of a code's own sd. Less is rounding.
 _LEAST_MOVEMENT = 1e-6
 
 
@@ -32,19 +32,22 @@ def d_lsbd(
         )
     codes = representation.codes if representation.raw_codes is None else representation.raw_codes
     grid = (codes - codes[0])[np.lexsort(labels[::-1])].reshape(*sizes, -1)
-    floor = _LEAST_MOVEMENT * grid.reshape(rows, -1).std(axis=0).max()
+    floors = _LEAST_MOVEMENT * grid.reshape(rows, -1).std(axis=0)
     per_factor = {
-        name: _dispersion(np.moveaxis(grid, representation.factor_names.index(name), 0), floor, max_frequency)
+        name: _dispersion(
+            np.moveaxis(grid, representation.factor_names.index(name), 0), floors, max_frequency
+        )
         for name in representation.cyclic_factors
     }
     return Score(float(np.mean(list(per_factor.values()))), {"per_cyclic_factor": per_factor})
 
 
-def _dispersion(grid: Floats, floor: float, max_frequency: int) -> float:
+def _dispersion(grid: Floats, floors: Floats, max_frequency: int) -> float:
     """For the factor along the first axis."""
     centred = (grid - grid.mean(axis=0)).reshape(-1, grid.shape[-1])
-    directions, lengths, _ = np.linalg.svd(centred, full_matrices=False)
-    varies = lengths[:2] > floor * math.sqrt(len(centred))
+    centred = centred * (centred.std(axis=0) > floors)
+    directions, lengths, axes = np.linalg.svd(centred, full_matrices=False)
+    varies = lengths[:2] > np.abs(axes[:2]) @ floors * math.sqrt(len(centred))
     if not varies.any():
         return 1.0  # codes that ignore the factor would otherwise pass for perfect
     # Singular vectors have length 1, so this is each component over sqrt(2) times its sd.

@@ -35,7 +35,8 @@ def factor_view(seeds: Sequence[Sequence[FactorValues]], subject: str = "") -> T
     is_single, lines = len(seeds) == 1, []
     for name, found in by_name.items():
         first, verdict = found[0]
-        latent = Cell(f"z{first['latent']}", first["latent"]) if first["alone"] >= _LEAST_SHOWN else Cell()
+        index = first["latent"] if first["alone"] >= _LEAST_SHOWN else None
+        latent = Cell() if index is None else Cell(f"z{index}", index)
         means = (
             summarise([one["alone"] for one, _ in found]),
             summarise([one["together"] for one, _ in found]),

@@ -40,13 +40,13 @@ def imported():
 
 
 @pytest.mark.parametrize("sd", [0, 0.05, 100], ids=["exact", "noisy", "noise"])
-def test_six_together(benchmark, sd):
-    benchmark.group = "the six default metrics"
+def test_defaults_together(benchmark, sd):
+    benchmark.group = "the default metrics"
     benchmark.pedantic(run, (*inputs(sd=sd), DEFAULT_METRICS))
 
 
 @pytest.mark.parametrize("version", ["dbench", "plain"])
-@pytest.mark.parametrize("name", DEFAULT_METRICS)
+@pytest.mark.parametrize("name", [name for name in DEFAULT_METRICS if name != "recovery"])
 def test_beside_the_definition(benchmark, name, version):
     benchmark.group = name
     if version == "plain":
@@ -74,3 +74,20 @@ def test_growth(benchmark, name, repeats):
         run(*given, [name])
         benchmark.extra_info["peak_megabytes"] = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("rows", [15_000, 60_000])
+@pytest.mark.parametrize("kind", ["matched", "mixed", "noise"])
+def test_recovery_of_twelve_codes(benchmark, kind, rows):
+    """The factors of 3D Shapes. `max_rows` is lifted, to show the growth that it would hide."""
+    benchmark.group = "recovery"
+    rng = np.random.default_rng(0)
+    factors, noise = rng.integers([10, 10, 10, 8, 4, 15], size=(rows, 6)), rng.normal(size=(rows, 12))
+    weights = {"matched": np.eye(6, 12), "mixed": rng.normal(size=(6, 12)), "noise": np.zeros((6, 12))}[kind]
+    codes, hues = factors @ weights + 0.1 * noise, ("factor_0", "factor_1", "factor_2")
+
+    def score():
+        given = Representation(codes, factors, cyclic_factors=hues)
+        return score_representation(given, {"recovery": {"max_rows": rows}}, 0)
+
+    assert benchmark.pedantic(score).rows == {"recovery": rows}

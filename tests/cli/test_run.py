@@ -48,6 +48,9 @@ def test_repeating_the_command_prints_the_table_and_touches_nothing(results, cap
     printed = capsys.readouterr().out
     assert f"{statistics.mean(values):.3f} ± {statistics.stdev(values) / 2**0.5:.3f}" in printed
     assert str(results) in printed
+    kept = [record["metrics"]["recovery"]["factors"]["test"] for record in records(results)]
+    last = printed.splitlines()[-3].split()
+    assert last[:2] == ["y", f"{statistics.mean(factors[1]['alone'] for factors in kept):.2f}"]
 
 
 def test_stored_weights_give_the_stored_scores(results):

@@ -138,3 +138,45 @@ def test_torch_is_never_imported():
     subprocess.run(
         [sys.executable, "-c", program, "score", "both.npz", "--bind", "dcimig.bins=5"], check=True
     )
+
+
+def test_it_ends_with_what_became_of_each_factor(score, capsys):
+    factors = np.indices((20, 20, 5)).reshape(3, -1).T
+    write("named.csv", "x,y,size", factors.tolist())
+    np.save("packed.npy", np.column_stack([factors[:, 2], 20 * factors[:, 0] + factors[:, 1]]))
+    words = ["--codes", "packed.npy", "--factors", "named.csv"]
+    assert main(["score", *words, "--metrics", "mig,recovery"]) == 0
+    assert [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()[-5:-2]] == [
+        "x z1 1.00 1.00 shares one with y",
+        "y – 0.00 1.00 shares one with x",
+        "size z0 1.00 1.00 own latent",
+    ]
+    last = score(*words, metrics="recovery")["factors"][2]
+    assert last == {
+        "name": "size",
+        "latent": 0,
+        "alone": 1,
+        "together": 1,
+        "others": {},
+        "verdict": "own latent",
+    }
+
+
+def test_exact_codes_of_a_circle_are_cut_at_a_typical_place(score):
+    factors = np.indices((64, 64)).reshape(2, -1).T
+    np.savez("circles.npz", codes=np.add(factors, [20, 41]) % 64, factors=factors)
+    names = score("circles.npz", metrics="mig")["factor_names"]
+    result = score(
+        "circles.npz", "--references", "--cyclic", ",".join(names), metrics="dcimig,lms_pearson,recovery"
+    )
+    exact = result["references"]["exact"]
+    zeros = np.random.default_rng(0).integers(64, size=(41, 2))
+    typical = np.median([dbench.score(factors, (factors + zero) % 64, "dcimig")["dcimig"] for zero in zeros])
+    assert exact["dcimig"] == pytest.approx(typical, abs=0.02)
+    # Cut at s of a turn, the correlation is 1 - 6 s (1 - s).
+    cuts = np.random.default_rng(0).uniform(size=(10_000, 2))
+    assert exact["lms_pearson"] == pytest.approx(
+        100 * np.median(abs(1 - 6 * cuts * (1 - cuts)).mean(1)), abs=5
+    )
+    assert min(exact["recovery"], result["scores"]["recovery"]) > 0.98
+    assert "unknown factor 'hue'" in score("circles.npz", "--cyclic", "hue", status=2)

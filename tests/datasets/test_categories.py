@@ -15,8 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")
 
 FACTORS = np.indices((40, 10)).reshape(2, -1).T
 SPELLING = np.random.default_rng(0).permutation(40)
-# In ten bins the code tells log 10 of the object's log 40.
-DCIMIG = 2 * np.log(10) / np.log(400)
+DCIMIG = 1  # as ordered numbers in ten bins, the spelling would cost most of the object's share
 
 
 @pytest.fixture(autouse=True)

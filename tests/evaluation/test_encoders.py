@@ -1,12 +1,14 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 import dbench
-from dbench.evaluation.representations import scored_rows
-from tests.support import grid_dataset
+from dbench.evaluation.representations import represent_model, scored_rows
+from dbench.metrics.scoring import score_representation
+from tests.support import grid_dataset, model_for
 
 METRICS = "dcimig,z_min_var,mig,gf_score"
 
@@ -87,3 +89,17 @@ def test_scored_rows_are_the_test_split_if_there_is_one():
     split = grid_dataset(splits={"train": np.arange(100), "test": np.arange(100, 144)})
     assert len(set(scored_rows(split, 20))) == 20
     assert scored_rows(split, 20).min() >= 100
+
+
+def test_real_values_are_not_divided_as_pixels_are(dataset):
+    values = replace(dataset, pixels=dataset.factors[:, None, :, None].astype(np.float32))
+    scores = dbench.score_encoder(lambda rows: np.round(rows[:, 0, :, 0]), values, "lms_pearson")
+    assert scores == {"lms_pearson": pytest.approx(100)}
+
+
+@pytest.mark.filterwarnings("ignore::dbench.ScoreWarning")
+def test_a_models_own_coordinates_are_scored_as_in_a_run():
+    circles = replace(grid_dataset(), cyclic_factors=grid_dataset().factor_names[:1])
+    model = model_for("dae", dataset=circles)
+    in_a_run = score_representation(represent_model(model, circles, np.arange(144)), {"d_lsbd": {}}, 0).scores
+    assert dbench.score_encoder(model, circles, "d_lsbd") == pytest.approx(in_a_run)

@@ -31,7 +31,7 @@ def test_reconstruction_error():
 
 
 def test_active_latents():
-    assert value(None, noisy(grid(3, 3, 3, 3)) * [1, 1e-5, 1e-7, 0] + 3, "active_latents") == 2
+    assert value(None, noisy(grid(3, 3, 3, 3)) * [1, 1e-7, 1e-15, 0] + 3, "active_latents") == 2
 
 
 @pytest.mark.parametrize(

@@ -72,8 +72,7 @@ def test_few_rows_get_a_notice_and_enough_rows_none():
     assert Representation(CODES, FACTORS).notices == ()
 
 
-def test_a_faint_code_and_a_serial_number_get_notices():
-    assert "Codes [1]" in Representation(CODES * [1, 1e-8, 1]).notices[0]
+def test_a_serial_number_gets_a_notice():
     assert "declare it continuous" in Representation(CODES, np.arange(960)).notices[0]
 
 
