@@ -44,16 +44,22 @@ def pull_in(
 
 
 def _ordinary_range(ordered: Floats, share: float, gap: int) -> tuple[float, float]:
-    """A long tail is ordinary as long as it has no such gap."""
     count = max(1, int(share * len(ordered)))
-    core, steps = ordered[count:-count], np.diff(ordered)
+    core = ordered[count:-count]
     if core[0] == core[-1]:
         return ordered[0], ordered[-1]
     # The next level of a quantised code is no outlier, however few levels are common.
-    margin = 2 * steps[count:-count].max()
-    below = np.flatnonzero(steps[:count] > gap * (core[-1] - ordered[1 : count + 1]) + margin)
-    above = np.flatnonzero(steps[-count:] > gap * (ordered[-count - 1 : -1] - core[0]) + margin)
-    return ordered[below[-1] + 1 if len(below) else 0], ordered[above[0] - count - 1 if len(above) else -1]
+    margin = 2 * np.diff(core).max()
+    low = -_ordinary_end(-ordered[count::-1], -core[-1], gap, margin)
+    return low, _ordinary_end(ordered[-count - 1 :], core[0], gap, margin)
+
+
+def _ordinary_end(tail: Floats, start: float, gap: int, margin: float) -> float:
+    """A rising tail is ordinary unless it has such a gap, or is ten times as long. Then it ends at its first break."""
+    steps, spans = np.diff(tail) - margin, gap * (tail[:-1] - start)
+    if not (steps > spans).any() and tail[-1] - tail[0] - margin <= 10 * spans[0]:
+        return tail[-1]
+    return tail[np.argmax(steps > spans / 10)]
 
 
 def _singles_out(factor: Floats, rows: NDArray[np.bool_]) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dbench.metrics.columns import Floats, Indices, divide, entropy, gap
+from dbench.metrics.columns import Floats, Indices, divide, entropy, gap, relabel
 from dbench.metrics.contract import Score, register_metric
 from dbench.metrics.representation import Binning, Bins, FactorMode, Representation
 
@@ -51,8 +51,11 @@ def _entropies(representation: Representation, mode: FactorMode, bins: int, binn
         codes, joint = np.tile(usual.codes, (len(factors), 1)), usual.joint.copy()
         for row, needed in enumerate(_code_bins(representation, bins).tolist()):
             if needed > bins:
+                labels = representation.code_labels(needed, binning).copy()
+                for column, values in enumerate(map(relabel, representation.codes.T)):
+                    if values.max() < needed:  # however unevenly they are spaced
+                        labels[column] = values
                 # So many cells hold few rows each, and would find information in noise.
-                labels = representation.code_labels(needed, binning)
                 chance = Entropies.count(
                     np.random.default_rng(0).permutation(factors[row])[None], labels
                 ).mutual

@@ -43,7 +43,9 @@ def test_an_outlier_costs_no_more_than_any_wrong_row(value, columns):
     assert says(found, "extreme values") and not says(expected, "extreme values")
 
 
-@pytest.mark.parametrize(("step", "value"), [(101, 100), (23, -9999)])
+@pytest.mark.parametrize(
+    ("step", "value"), [(101, 100), (23, -9999), (150, np.geomspace(25, 1000, 14)[:, None])]
+)
 def test_many_outliers(step, value):
     found = scored(FACTORS, changed(CODES, slice(None, None, step), value), ["dcimig", "z_min_var"])
     assert min(found.scores.values()) > 0.85
@@ -101,7 +103,7 @@ def test_categories_get_as_many_bins_and_noise_gains_nothing_by_them(count):
     factors = grid(count, 10)[np.arange(2000) % (10 * count)]
     named = {"object": [f"o{number}" for number in factors[:, 0]], "x": factors[:, 1]}
     names = ["dcimig", "jemmig", "mig", "mig_code_norm", "mig_sup"]
-    exact = scored(named, factors, names)
+    exact = scored(named, np.column_stack([factors[:, 0] ** 1.5, factors[:, 1]]), names)
     assert exact.scores == pytest.approx(dict.fromkeys(names, 1))
     assert says(exact, f"dcimig cuts codes into {count} bins")
     assert scored(named, NOISE, ["dcimig"]).scores["dcimig"] < 0.02

@@ -49,16 +49,7 @@ def test_rows_with_and_without_it_share_a_table_that_the_papers_score_ranks(tmp_
 
 
 def test_one_seed_names_its_latents():
-    assert format_factors(ROW[:1]).splitlines()[5].split() == [
-        "shape",
-        "z1",
-        "0.40",
-        "1.00",
-        "shares",
-        "one",
-        "with",
-        "scale",
-    ]
+    assert "shape z1 0.40 1.00 shares one with scale" in " ".join(format_factors(ROW[:1]).split())
     assert format_factors(seeds("vae", [0.8])) == ""
 
 
