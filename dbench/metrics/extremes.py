@@ -23,7 +23,8 @@ def pull_in(
 
     Values stay if one of the `factors` singles out their rows: they are the code of a rare class.
     """
-    moved, spoilt = {}, np.zeros(len(table), dtype=bool)
+    moved: dict[int, float] = {}
+    spoilt = np.zeros(len(table), dtype=bool)
 
     def move(index: int, low: float, high: float) -> None:
         column = table[:, index]

@@ -1,6 +1,7 @@
 """Which factors the codes hold, and in which latents. `verdicts.py` puts these numbers into words."""
 
 from collections.abc import Iterator
+from typing import SupportsFloat
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -88,7 +89,7 @@ def recovery(
     return Score(per_factor.mean(), details, len(sample), factors=factors)
 
 
-def _kept(value: float) -> float:
+def _kept(value: SupportsFloat) -> float:
     return round(float(value), _KEPT_DECIMALS)
 
 

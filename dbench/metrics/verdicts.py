@@ -8,6 +8,7 @@ OWN, SHARED, SPREAD, MISSED = "own latent", "shares one", "spread over several",
 
 _LEARNT = 0.5  # R^2
 _HELD_BY_ONE = 0.7  # R^2; a turn by 45 degrees leaves 0.5
+_BOTH_HELD = 1.15  # the two R^2 of a linear mixture add up to 1
 _LEAST_GAIN = 0.05  # R^2
 _LEAST_SHARED = 0.2  # of a factor's entropy
 
@@ -57,7 +58,10 @@ def _lodges(guest: FactorValues, host: FactorValues) -> bool:
     held = host["others"].get(guest["name"])
     if not held or held["information"] < _LEAST_SHARED:
         return False
-    # A latent that tells neither factor well is part of a mixture; one that hardly tells its own was left over.
-    if max(host["alone"], held["alone"]) < _HELD_BY_ONE or host["alone"] < _LEAST_SHARED:
+    # Else the latent is one of several that mix the two, or was merely left over for the host.
+    is_packed = (
+        max(host["alone"], held["alone"]) >= _HELD_BY_ONE or host["alone"] + held["alone"] >= _BOTH_HELD
+    )
+    if not is_packed or host["alone"] < _LEAST_SHARED:
         return False
     return held["alone"] >= _LEARNT or not _one_is_enough(guest)

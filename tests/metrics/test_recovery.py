@@ -113,10 +113,10 @@ def test_categories_may_lie_in_any_order():
     assert recovered(factors, codes, categorical_factors=["a"])[2][0]["alone"] == 1
 
 
-def test_a_factor_is_shared_with_the_one_that_it_was_matched_in_place_of():
-    """The values of a torus_vae whose z1 traverses both, though the matching gave shape another latent."""
-    held = {"shape": {"alone": 0.87, "information": 0.82}}
-    scale = {"name": "scale", "latent": 1, "alone": 0.3, "together": 0.99, "others": held}
+@pytest.mark.parametrize(("own", "other"), [(0.3, 0.87), (0.63, 0.69)])
+def test_a_latent_is_shared_though_it_tells_more_of_a_factor_that_was_matched_elsewhere(own, other):
+    held = {"shape": {"alone": other, "information": 0.82}}
+    scale = {"name": "scale", "latent": 1, "alone": own, "together": 0.99, "others": held}
     shape = {"name": "shape", "latent": 6, "alone": 0.81, "together": 0.97, "others": {}}
     assert list(map(str, verdicts([scale, shape]).values())) == [
         "shares one with shape",
