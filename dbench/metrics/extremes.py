@@ -56,11 +56,11 @@ def _ordinary_range(ordered: Floats, share: float, gap: int) -> tuple[float, flo
 
 
 def _ordinary_end(tail: Floats, start: float, gap: int, margin: float) -> float:
-    """A rising tail is ordinary unless it has such a gap, or is ten times as long. Then it ends at its first break."""
+    """A rising tail ends at such a gap. If it is still long, or was ten times as long, it ends at its first break."""
     steps, spans = np.diff(tail) - margin, gap * (tail[:-1] - start)
-    if not (steps > spans).any() and tail[-1] - tail[0] - margin <= 10 * spans[0]:
-        return tail[-1]
-    return tail[np.argmax(steps > spans / 10)]
+    wide = np.flatnonzero(steps > spans)
+    end, longest = (tail[wide[0]], spans[0] / 2) if len(wide) else (tail[-1], 10 * spans[0])
+    return end if end - tail[0] - margin <= longest else tail[np.argmax(steps > spans / 10)]
 
 
 def _singles_out(factor: Floats, rows: NDArray[np.bool_]) -> bool:

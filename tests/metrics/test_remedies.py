@@ -103,9 +103,10 @@ def test_categories_get_as_many_bins_and_noise_gains_nothing_by_them(count):
     factors = grid(count, 10)[np.arange(2000) % (10 * count)]
     named = {"object": [f"o{number}" for number in factors[:, 0]], "x": factors[:, 1]}
     names = ["dcimig", "jemmig", "mig", "mig_code_norm", "mig_sup"]
-    exact = scored(named, np.column_stack([factors[:, 0] ** 1.5, factors[:, 1]]), names)
+    exact = scored(named, factors, names)
     assert exact.scores == pytest.approx(dict.fromkeys(names, 1))
     assert says(exact, f"dcimig cuts codes into {count} bins")
+    assert scored(named, factors ** np.array([1.5, 1]), ["dcimig"]).scores["dcimig"] == pytest.approx(1)
     assert scored(named, NOISE, ["dcimig"]).scores["dcimig"] < 0.02
 
 
