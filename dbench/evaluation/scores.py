@@ -78,6 +78,8 @@ def add_scores(
             }
             if name in report.rows:
                 entry["rows"][split] = report.rows[name]
+            if name in report.factors:
+                entry.setdefault("factors", {})[split] = report.factors[name]
             for outcome, reasons in (("skipped", report.skipped), ("failed", report.failed)):
                 if name in reasons:
                     entry[outcome][split] = without_paths(reasons[name])
