@@ -52,6 +52,8 @@ def current_metrics(row: Row) -> dict[str, dict[str, Any]]:
         for name, stored in record["metrics"].items():
             require_metric(name, folder)
             heading = {"version": stored["version"], "settings": stored["settings"]}
+            if stored["source_digest"]:  # or an edited plugin would keep its old references
+                heading["source_digest"] = stored["source_digest"]
             if not is_current(name, stored) or headings.setdefault(name, heading) != heading:
                 raise InputError(
                     f"{folder.record} holds {name} from another version of that metric, or with other "

@@ -49,7 +49,9 @@ class TableView:
         """`best` is how the format marks the best mean."""
         if not any(cell.mark for line in self.lines for cell in line):
             return []
-        return [f"{best}: the best mean. †: within its 95% confidence interval. Single seeds take no part."]
+        return [
+            f"{best}: the best mean. †: not shown to be worse (Welch, Holm, 5%). Single seeds take no part."
+        ]
 
 
 def cautions(table: ScoreTable) -> list[str]:

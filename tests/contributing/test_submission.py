@@ -12,6 +12,8 @@ from dbench.cli.main import main
 from dbench.contributing.submission.submit import submit
 from dbench.datasets.catalogue import may_be_shown
 from dbench.registry import DATASETS, MODELS
+from dbench.reporting.collection import collect
+from dbench.reporting.tables import reference_scores
 from dbench.results.row import read_row
 from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
 
@@ -109,6 +111,26 @@ def test_a_plugins_open_licence_allows_a_picture_but_not_over_anothers_file(resu
     (row / "README.md").unlink()
     submit([results], BOARD, {})
     assert (row / "traversal.png").exists()
+
+
+def test_the_values_for_each_factor_are_checked_and_published_afresh(results):
+    expected = dbench.evaluate(results, "recovery")[0]["metrics"]["recovery"]
+    path = record_paths(results)[0]
+    edit_record(path, lambda record: record["metrics"]["recovery"]["factors"]["test"][0].update(alone=1))
+    assert main(["verify", str(path), "--rescore"]) == 1
+    assert records_of(submit([results], BOARD, {})[0])[0]["metrics"]["recovery"] == expected
+
+
+def test_an_edited_metric_loses_its_old_references(results):
+    def register(value):
+        dbench.register_metric("flat")(lambda given, rng: value)
+
+    register(0.25)
+    dbench.evaluate(results, "flat", references=True)
+    assert reference_scores(collect([results]).tables[0])["exact"]["flat"] == 0.25
+    register(0.75)
+    dbench.evaluate(results, "flat")
+    assert "flat" not in reference_scores(collect([results]).tables[0])["exact"]
 
 
 def test_no_path_is_published(results, tmp_path):
