@@ -169,3 +169,21 @@ _SECTIONS = ("model", "dataset", "protocol", "networks", "training", "evaluation
 
 def _pick(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: section[key] for key in keys}
+
+
+def settings_as_gin(spec: RunSpec) -> list[str]:
+    owners = {
+        "dataset": spec.dataset["settings"],
+        "networks": {"family": spec.networks["name"], "latent_size": spec.networks["latent_size"]},
+        spec.networks["name"]: spec.networks["settings"],
+        spec.model["name"]: spec.model["settings"],
+        "training": spec.training,
+        "evaluation": {"rows": spec.evaluation["rows"], "metrics": list(spec.metrics)},
+        **spec.metrics,
+    }
+    settings = {
+        f"{owner}.{name}": value for owner, values in owners.items() for name, value in values.items()
+    }
+    # A setting that was added later is stored only among the overrides when it is bound to its default.
+    settings = {**settings, **spec.model["overrides"], **spec.protocol["overrides"], **settings}
+    return [f"{key} = {plain(value)!r}" for key, value in settings.items()]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from tqdm import tqdm
 
-from dbench.config.spec import RunSpec, plain
+from dbench.config.spec import RunSpec, settings_as_gin
 from dbench.evaluation.trained import dataset_of
 from dbench.execution.dispatch import devices_for, places
 from dbench.execution.jobs import Job
@@ -96,24 +96,6 @@ def _pace(cohort: Cohort, job: Job, count: int) -> tuple[float, int]:
         if job.replayed:
             return seconds_per_step(cohort, job.spec, count, True, _TIMED_SECONDS), count
     return seconds_per_step(cohort, job.spec, 1, False, _TIMED_SECONDS), 0
-
-
-def settings_as_gin(spec: RunSpec) -> list[str]:
-    owners = {
-        "dataset": spec.dataset["settings"],
-        "networks": {"family": spec.networks["name"], "latent_size": spec.networks["latent_size"]},
-        spec.networks["name"]: spec.networks["settings"],
-        spec.model["name"]: spec.model["settings"],
-        "training": spec.training,
-        "evaluation": {"rows": spec.evaluation["rows"], "metrics": list(spec.metrics)},
-        **spec.metrics,
-    }
-    settings = {
-        f"{owner}.{name}": value for owner, values in owners.items() for name, value in values.items()
-    }
-    # A setting that was added later is stored only among the overrides when it is bound to its default.
-    settings = {**settings, **spec.model["overrides"], **spec.protocol["overrides"], **settings}
-    return [f"{key} = {plain(value)!r}" for key, value in settings.items()]
 
 
 def _placement(options: Options, pending: int, jobs: Sequence[Job]) -> str:

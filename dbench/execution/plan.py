@@ -26,13 +26,12 @@ from dbench.execution.status import write_plan
 from dbench.hashing import digest
 from dbench.metrics.scoring import select_metrics
 from dbench.models.contract import Model
-from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, MODELS
 from dbench.results.row import prefixed
 from dbench.results.store import RunFolder, require_writable
 from dbench.training.batches import DeviceImages
-from dbench.training.building import build_model, build_observation
-from dbench.training.rehearsal import rehearse
+from dbench.training.building import build_observation
+from dbench.training.rehearsal import require_suitable
 
 _MAX_SEEDS = 100_000
 
@@ -213,23 +212,3 @@ def _announce(jobs: Iterable[Job]) -> None:
 def needs_fetching(order: Order) -> bool:
     name = order.dataset_source
     return name in DATASETS and not dataset_status(name, order.spec.dataset["settings"])["present"]
-
-
-def require_suitable(spec: RunSpec, dataset: Dataset) -> Model:
-    """Returns the model that was tried out, which is no longer fit to train."""
-    training = spec.training_settings
-    if spec.steps and (count := len(dataset.training_rows)) < training.batch_size:
-        raise InputError(
-            f"{dataset.name} has {count} training images, fewer than one batch of {training.batch_size}. "
-            f"Add --bind 'training.batch_size={max(2, count)}'."
-        )
-    if spec.steps and training.validate_every and "validation" not in dataset.splits:
-        raise InputError(
-            f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
-        )
-    try:
-        with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
-            rehearse(model := build_model(spec, dataset), dataset)
-    except InputError as error:
-        raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error
-    return model

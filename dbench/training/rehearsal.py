@@ -1,6 +1,6 @@
-"""Finding out, before any training, that a model was written for pixels, or for cross-entropy on them.
+"""Finding out, before any training, whether a model suits its data and its protocol.
 
-Such a model would otherwise train on another loss than the rest of its table, or decode wrongly.
+One that was written for pixels would otherwise train on another loss than the rest of its table, or decode wrongly.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,13 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.models.contract import Groups, Model
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.observation import BernoulliPixels
-from dbench.plugins import place_in_plugin
+from dbench.plugins import blaming_plugin, place_in_plugin
 from dbench.training.batches import DeviceImages, read_images
+from dbench.training.building import build_model
 from dbench.training.loop import Trainer
 
 _CPU = torch.device("cpu")
@@ -26,6 +28,26 @@ _CROSS_ENTROPIES = (functional.binary_cross_entropy, functional.binary_cross_ent
 _SIGMOIDS = (torch.sigmoid, Tensor.sigmoid, Tensor.sigmoid_, functional.sigmoid)
 _MIRRORS = (torch.flip, Tensor.flip, torch.roll, Tensor.roll)
 _DECODE = "return self.context.to_images(outputs) from decode(), in place of outputs.sigmoid()"
+
+
+def require_suitable(spec: RunSpec, dataset: Dataset) -> Model:
+    """Returns the model that was tried out, which is no longer fit to train."""
+    training = spec.training_settings
+    if spec.steps and (count := len(dataset.training_rows)) < training.batch_size:
+        raise InputError(
+            f"{dataset.name} has {count} training images, fewer than one batch of {training.batch_size}. "
+            f"Add --bind 'training.batch_size={max(2, count)}'."
+        )
+    if spec.steps and training.validate_every and "validation" not in dataset.splits:
+        raise InputError(
+            f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
+        )
+    try:
+        with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
+            rehearse(model := build_model(spec, dataset), dataset)
+    except InputError as error:
+        raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error
+    return model
 
 
 def rehearse(model: Model, dataset: Dataset) -> None:

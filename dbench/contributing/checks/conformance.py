@@ -21,7 +21,7 @@ from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput, represent_model
-from dbench.execution.plan import require_suitable, resolve_orders, split_names
+from dbench.execution.plan import resolve_orders, split_names
 from dbench.models.contract import PRETRAINED, Model
 from dbench.plugins import place_in_plugin
 from dbench.registry import MODELS
@@ -30,6 +30,7 @@ from dbench.training.batches import read_images
 from dbench.training.building import with_weights
 from dbench.training.history import Diverged
 from dbench.training.optimisers import CannotResume
+from dbench.training.rehearsal import require_suitable
 
 # (height, width, channels), latent size
 _OTHER_SHAPES = (((28, 28, 1), 2), ((24, 40, 3), 6), ((16, 16, 5), 10))

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from dbench.config.scoring import stored_metric_settings
-from dbench.config.spec import RunSpec
+from dbench.config.spec import RunSpec, settings_as_gin
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.card import SETTINGS_NAME, card_as_markdown, checked_card
 from dbench.contributing.submission.repetition import Claim, claim_of, rescore
@@ -23,7 +23,6 @@ from dbench.evaluation.references import References, require_metric
 from dbench.evaluation.scores import outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.evaluation.udr import row_udr
-from dbench.execution.describe import settings_as_gin
 from dbench.figures.common.images import save_examples
 from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
