@@ -24,8 +24,8 @@ Scoring = dict[tuple[str, str], str]
 Mark = Literal["best", "tied"]
 
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
-# What a page shows first beside the main score: another view of the codes, and the reconstruction.
-_COMPANIONS = ("dci_rf/disentanglement", "mse", "oos/rmse")
+# What a page shows first beside the main score: other views of the codes, and the reconstruction.
+_COMPANIONS = ("recovery", "dci_rf/disentanglement", "mse", "oos/rmse")
 _FEWEST_SHOWN = 3
 REFERENCE_LABELS = {"exact": "exact codes", "random": "random codes"}
 
