@@ -5,8 +5,8 @@ Neither goes into a record, so neither can reach a table.
 
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from dbench.training.building import with_weights
 from dbench.training.devices import keeping_random_state
 from dbench.training.history import SCORED_ROWS
 from dbench.training.loop import Trainer
-from dbench.training.observers import Clock, Errands, Observer
+from dbench.training.observers import Errands, Observer
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,14 @@ class Scores(Observer):
     """Adds the watched metrics to the history every so many steps, and at the last."""
 
     def __init__(
-        self, every: int, spec: RunSpec, dataset: Dataset, images: DeviceImages, clock: Clock
+        self,
+        every: int,
+        spec: RunSpec,
+        dataset: Dataset,
+        images: DeviceImages,
+        off_the_clock: Callable[[], AbstractContextManager[None]],
     ) -> None:
-        self._clock = clock
+        self._off_the_clock = off_the_clock
         self._every, self._spec, self._dataset, self._images = every, spec, dataset, images
         # People choose settings by these curves, so test rows are kept out of them where others exist.
         split = "validation" if "validation" in dataset.splits else "test"
@@ -59,7 +64,7 @@ class Scores(Observer):
     def after_step(self, trainer: Trainer, errands: Errands) -> None:
         if trainer.step % self._every and trainer.step < trainer.settings.steps:
             return
-        with self._clock.stopped(), self._harmless(), keeping_random_state(self._images.device):
+        with self._off_the_clock(), self._harmless(), keeping_random_state(self._images.device):
             model = calibrated_copy(self._spec, self._dataset, trainer.model.state_dict(), self._images)
             representation = represent_model(model, self._dataset, self._rows, self._spec.reduction)
             errands.send(self._score, representation, trainer.step, trainer.history.scores)

@@ -130,9 +130,7 @@ class Dispatcher:
             return False
         workers = [worker for worker in device.workers if worker.is_open()]
         # A cohort is filled before another worker starts, as a GPU serves one process at a time.
-        joining = (
-            (one, index) for one in workers if one.jobs for index, job in enumerate(line) if one.suits(job)
-        )
+        joining = ((one, index) for one in workers if (index := one.first_to_join(line)) is not None)
         worker, index = next(joining, (next((one for one in workers if not one.jobs), None), 0))
         if worker is None:
             if len(device.workers) >= device.most_workers:

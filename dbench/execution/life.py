@@ -68,15 +68,14 @@ class Performer:
     """Lives runs on one device, and keeps the last dataset loaded. Unless it `scores`, it stops at their codes."""
 
     def __init__(self, options: Options, scores: bool) -> None:
-        self.company = 1.0  # how many runs share the device, in all workers
         self._options, self._scores = options, scores
         self._device = torch.device(options.device)
-        self._cohort = Cohort(self._device, options.threads, options.deterministic, options.compile)
+        self.cohort = Cohort(self._device, options.threads, options.deterministic, options.compile)
         self._loaded_for: Any = None
 
     def perform(self, first: Job, more: Callable[[], Iterable[Job] | None]) -> Iterator[tuple[Job, Ending]]:
         """Until none is left. The jobs that `more` brings between rounds must be on the same dataset."""
-        with self._cohort as cohort:
+        with self.cohort as cohort:
             cohort.admit(first, self._life(first), first.replayed)
             while cohort:
                 for job in more() or ():
@@ -89,7 +88,7 @@ class Performer:
         except InputError as error:
             return Ending("device", str(error))
         try:
-            with holding(job.folder):
+            with holding(job.folder, waits=not job.in_cohort):  # its neighbours would wait too
                 is_pending = job.is_pending(self._options.retry_failed)
                 return (yield from self._advance(job)) if is_pending else Ending("recorded")
         except Busy:
@@ -109,7 +108,7 @@ class Performer:
         try:
             require_same_code(job.spec, job.folder)
             if self._loaded_for != job.spec.dataset:
-                self._cohort.take_up(dataset_of(job.spec, job.dataset_source))
+                self.cohort.take_up(dataset_of(job.spec, job.dataset_source))
                 self._loaded_for = job.spec.dataset
             record = job.folder.read()
             ending = yield from self._attempt(job, record if record and record["status"] == "ok" else None)
@@ -127,7 +126,7 @@ class Performer:
             if not record:
                 job.folder.error_log.unlink(missing_ok=True)
                 if not _sound_file(job.folder.weights, job.spec):
-                    yield from self._train(job, trainer := self._cohort.trainer(job.spec, job.replayed))
+                    yield from self._train(job, trainer := self.cohort.trainer(job.spec, job.replayed))
             return self._score(job, record)
         except NotReplayable as error:
             return Ending("eager", str(error))
@@ -152,7 +151,7 @@ class Performer:
 
     def _train(self, job: Job, trainer: Trainer) -> Iterator[bool]:
         """Leave weights.pt and history.csv in the folder, continuing from its checkpoint if it has one."""
-        folder, options, images = job.folder, self._options, self._cohort.images("train")
+        folder, options, images = job.folder, self._options, self.cohort.images("train")
         keep_copies(folder, plugin_sources(job.spec))
         _codes_file(job).unlink(missing_ok=True)
         if saved := _sound_file(folder.checkpoint, job.spec):
@@ -163,7 +162,7 @@ class Performer:
             except CannotResume as reason:
                 log.warning("%s starts again. %s", run_title(job.spec), reason)
                 saved = None
-        clock = observers.Clock(lambda: self.company, saved or {})
+        clock = observers.Clock(self.cohort, saved or {})
 
         def stamp() -> dict[str, Any]:
             spec = json.dumps({**job.spec.sections(), "seed": job.spec.seed})
@@ -171,15 +170,14 @@ class Performer:
 
         every = options.score_every
         watching = [
-            clock,
-            *([Scores(every, job.spec, self._cohort.dataset, images, clock)] if every else []),
+            *([Scores(every, job.spec, self.cohort.dataset, images, self.cohort.paused)] if every else []),
             observers.Checkpoints(folder.checkpoint, options.checkpoint_seconds, stamp),
             observers.ProgressNotes(partial(write_note, folder)),
             observers.HistoryFile(folder.history),
             *([observers.TensorBoard(folder.path / "tensorboard")] if options.tensorboard else []),
         ]
-        validation = self._cohort.images("validation") if trainer.settings.validate_every else None
-        yield from observers.train(trainer, images, validation, watching)
+        validation = self.cohort.images("validation") if trainer.settings.validate_every else None
+        yield from observers.train(trainer, images, validation, clock, watching)
         manner = {
             "compiled": trainer.compiled,
             "replayed": job.replayed,
@@ -187,7 +185,7 @@ class Performer:
         }
         results = {
             "kept_step": trainer.kept_step,
-            "outline": outline_of(self._cohort.dataset),
+            "outline": outline_of(self.cohort.dataset),
             "environment": describe_environment(self._device) | manner,
             "model": {name: value.cpu() for name, value in trainer.model.state_dict().items()},
         }
@@ -195,22 +193,22 @@ class Performer:
         folder.checkpoint.unlink(missing_ok=True)
 
     def _score(self, job: Job, record: Record | None) -> Ending:
-        model, saved = load_weights(job.spec, job.folder, self._cohort.dataset)
+        model, saved = load_weights(job.spec, job.folder, self.cohort.dataset)
         if record is None:
             record = new_record(job.spec)
             record["timings"]["training_seconds"] = round(saved["seconds"], 3)
             record["environment"] = saved["environment"]
-            record["parameters"] = describe_parameters(model, self._cohort.dataset)
+            record["parameters"] = describe_parameters(model, self.cohort.dataset)
             record["facts"] = json.loads(json.dumps(model.facts(), allow_nan=False))
             if job.spec.training["validate_every"]:
                 record["facts"]["kept_step"] = saved["kept_step"]
         metrics, rows = outstanding_metrics(record, job.spec.metrics), record["evaluation"]["rows"]
         if metrics and not self._scores:
-            codes = encode_splits(model.to(self._device), self._cohort.dataset, rows)
+            codes = encode_splits(model.to(self._device), self.cohort.dataset, rows)
             checkpoints.save(_codes_file(job), {"id": job.spec.id, "codes": {rows: codes}})
             return Ending("encoded", "trained, and yet to be scored")
         codes = (_sound_file(_codes_file(job), job.spec) or {}).get("codes", {}).get(rows)
-        add_scores(record, model.to(self._device), self._cohort.dataset, metrics, codes)
+        add_scores(record, model.to(self._device), self.cohort.dataset, metrics, codes)
         return _recorded(job, record)
 
 

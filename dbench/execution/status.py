@@ -51,12 +51,12 @@ class RunStatus:
 
 
 @contextmanager
-def holding(folder: RunFolder) -> Iterator[None]:
+def holding(folder: RunFolder, waits: bool = True) -> Iterator[None]:
     """Be the only process at work in `folder`. The system frees the lock if its holder dies."""
     folder.path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder.lock)
     try:
-        lock.acquire(timeout=_PATIENCE_SECONDS)
+        lock.acquire(timeout=_PATIENCE_SECONDS if waits else 0)
     except filelock.Timeout:
         raise Busy from None
     try:

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from subprocess import PIPE
@@ -42,9 +42,12 @@ class Worker:
     def is_open(self) -> bool:
         return not self.is_spoilt and (self._process is None or self._process.poll() is None)
 
-    def suits(self, job: "Job") -> bool:
-        first = next(iter(self.jobs.values()))
-        return job.in_cohort and first.in_cohort and job.spec.dataset == first.spec.dataset
+    def first_to_join(self, line: Iterable["Job"]) -> int | None:
+        """The place of the first job that its cohort can take, if it has one."""
+        if not (own := next(iter(self.jobs.values()), None)) or not own.in_cohort:
+            return None
+        fits = (job.in_cohort and job.spec.dataset == own.spec.dataset for job in line)
+        return next((index for index, fit in enumerate(fits) if fit), None)
 
     def start(self, options: Options, report: Report) -> None:
         """Once. It reports each job's ending and any "notice"; at last "died", or "halt" if it never started."""
@@ -159,7 +162,7 @@ def _serve(options: Options, messages: "queue.SimpleQueue[str]", report: Report)
     def arrivals(waits: bool = False) -> Iterator[Job]:
         while waits or not messages.empty():
             message = json.loads(messages.get())
-            performer.company = message.get("company", performer.company)
+            performer.cohort.company = message.get("company", performer.cohort.company)
             if "job" in message:
                 try:
                     load_listed(**message["plugins"])

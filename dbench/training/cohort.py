@@ -61,6 +61,8 @@ class Cohort:
         self._runs: dict[Run, tuple[Any, Lane | None]] = {}
         self._free_streams: list[torch.cuda.Stream] = []  # torch has only 32, each with its cuBLAS workspace
         self._splits: dict[str, DeviceImages] = {}
+        self._paused_seconds = 0.0
+        self.company = 1.0  # how many runs share the device, in all workers
         self.dataset: Dataset
 
     def __enter__(self) -> Self:
@@ -80,6 +82,16 @@ class Cohort:
 
     def __len__(self) -> int:
         return len(self._runs)
+
+    def now(self) -> float:
+        return time.monotonic() - self._paused_seconds
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Around work that holds up every run, and is no part of training."""
+        start = time.monotonic()
+        yield
+        self._paused_seconds += time.monotonic() - start
 
     def take_up(self, dataset: Dataset) -> None:
         self.dataset, self._splits = dataset, {}

@@ -46,23 +46,35 @@ class Guard:
         self._model, self._optimisers, self._device, self._compiled = model, optimisers, device, compiled
         self._state: dict[str, Any] | None = None
         self._numbers: dict[Any, list[str]] = {}
+        self._scalars: list[Any] = []
+        self._layers = (
+            list(model.modules()) if type(model).learning_rate_share is not Model.learning_rate_share else []
+        )
 
     @contextmanager
     def step(self, form: Any = None) -> Iterator[None]:
         """Around one step. Those on batches of one `form` must give torch the same Python numbers."""
         # On the CPU, its generator is the device's.
         watched = [name for name in _GENERATORS if name != "the CPU's" or self._device.type != "cpu"]
-        before, numbers = {name: _GENERATORS[name]() for name in watched}, _Numbers()
+        before, numbers = {name: _GENERATORS[name]() for name in watched}, _Numbers(self._optimisers)
         with nullcontext() if self._compiled else numbers:  # the compiler would trace the watcher too
             yield
         if self._state is None:
-            self._state = self._python_state()
+            self._state, self._scalars = self._python_state(), self._own_scalars()
             return
         for name in (name for name in watched if _GENERATORS[name]() != before[name]):
             raise NotReplayable(f"a step draws {name} random numbers")
         self.require_unchanged()
         if self._numbers.setdefault(form, numbers.seen) != numbers.seen:
-            raise NotReplayable("its loss uses Python numbers that differ from step to step")
+            raise NotReplayable("it uses Python numbers that differ from step to step")
+
+    def glance(self) -> None:
+        """Quick enough for every step. A model's own `learning_rate_share` may set a weight, and later put it back."""
+        if self._layers and self._own_scalars() != self._scalars:
+            self.require_unchanged()
+
+    def _own_scalars(self) -> list[Any]:
+        return [one for layer in self._layers for one in vars(layer).values() if isinstance(one, _SCALARS)]
 
     def require_unchanged(self) -> None:
         if self._optimisers.has_own_rates():
@@ -143,8 +155,11 @@ def _attributes(value: Any) -> dict[str, Any]:
             found |= found.pop(group)
     if isinstance(value, torch.optim.Optimizer):
         found["param_groups"] = [group | {"lr": None} for group in value.param_groups]
-        if "capturable" in value.defaults:  # its promise to keep that on the device
-            del found["state"]
+        if "capturable" in value.defaults:  # its promise to count its steps on the device
+            found["state"] = [
+                one | {"step": None} if torch.is_tensor(one.get("step")) else one
+                for one in value.state.values()
+            ]
     return found
 
 
@@ -177,13 +192,14 @@ def _is_users(code: Any) -> bool:
 
 
 class _Numbers(TorchFunctionMode):
-    """The Python numbers that a loss hands to torch. They betray what leaves no trace, such as the clock."""
+    """The Python numbers that a model hands to torch. They betray what leaves no trace, such as the clock."""
 
-    def __init__(self) -> None:
+    def __init__(self, optimisers: Optimisers) -> None:
         super().__init__()
+        self._optimisers = optimisers
         self.seen: list[str] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.is_grad_enabled():
+        if not self._optimisers.are_stepping:  # where nothing is captured, Adam counts in Python
             self.seen += (repr(one) for one in tree_leaves((args, kwargs)) if isinstance(one, _SCALARS))
         return func(*args, **(kwargs or {}))

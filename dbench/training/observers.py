@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 from dbench.files import write_text
 from dbench.training import checkpoints
 from dbench.training.batches import DeviceImages
+from dbench.training.cohort import Cohort
 from dbench.training.history import SCORED_ROWS
 from dbench.training.loop import Trainer
 
@@ -42,13 +43,11 @@ class Errands:
         else:
             errand(*arguments, **named)
 
-    def waiting(self, most_left: int = 0) -> Iterator[bool]:
-        """Gives up the run's turns while it has more errands than that. Raises what an errand raised."""
-        while self._pending and (self._pending[0].done() or len(self._pending) > most_left):
-            if self._pending[0].done():
-                self._pending.popleft().result()
-            else:
-                yield False
+    def left(self) -> int:
+        """Raises what a finished one raised."""
+        while self._pending and self._pending[0].done():
+            self._pending.popleft().result()
+        return len(self._pending)
 
     def close(self) -> None:
         if self._thread:
@@ -65,10 +64,44 @@ class Observer:
         """Training is over, for whatever reason, and so are the errands."""
 
 
+class Clock:
+    """A run's share of its device's time: while eight runs share it, a second counts as an eighth."""
+
+    def __init__(self, cohort: Cohort, saved: Mapping[str, Any]) -> None:
+        self._cohort, self._last = cohort, cohort.now()
+        self._seconds = saved.get("seconds", 0.0)
+        self._elapsed = saved.get("elapsed", self._seconds)
+
+    def tick(self, counts: bool = True) -> None:
+        before, self._last = self._last, self._cohort.now()
+        if counts:
+            self._seconds += (self._last - before) / self._cohort.company
+            self._elapsed += self._last - before
+
+    def read(self) -> dict[str, float]:
+        self.tick()
+        return {"seconds": self._seconds, "elapsed": self._elapsed}
+
+    def mean_company(self) -> float:
+        self.tick()
+        return round(self._elapsed / self._seconds, 2) if self._seconds else 1.0
+
+
 def train(
-    trainer: Trainer, images: DeviceImages, validation: DeviceImages | None, observers: Sequence[Observer]
+    trainer: Trainer,
+    images: DeviceImages,
+    validation: DeviceImages | None,
+    clock: Clock,
+    observers: Sequence[Observer],
 ) -> Iterator[bool]:
     """To the end, as a run in a cohort. Only a replayed run has neighbours."""
+
+    def waiting(most_left: int) -> Iterator[bool]:
+        while errands.left() > most_left:
+            clock.tick()
+            yield False
+            clock.tick(counts=False)
+
     try:
         with (
             closing(Errands(bool(trainer.replay))) as errands,
@@ -77,40 +110,13 @@ def train(
             for _ in steps:
                 for observer in observers:
                     observer.after_step(trainer, errands)
+                clock.tick()
                 yield True
-                yield from errands.waiting(_MOST_ERRANDS)
-            yield from errands.waiting()
+                yield from waiting(_MOST_ERRANDS)
+            yield from waiting(0)
     finally:
         for observer in observers:
             observer.at_end(trainer)
-
-
-class Clock(Observer):
-    """A run's share of its device's time: each second that `company()` runs share counts as that fraction of one."""
-
-    def __init__(self, company: Callable[[], float], saved: Mapping[str, Any]) -> None:
-        self._company, self._last = company, time.monotonic()
-        self._seconds = saved.get("seconds", 0.0)
-        self._elapsed = saved.get("elapsed", self._seconds)
-
-    def after_step(self, trainer: Trainer, errands: Errands) -> None:
-        self.read()
-
-    def read(self) -> dict[str, float]:
-        now = time.monotonic()
-        self._seconds += (now - self._last) / self._company()
-        self._elapsed += now - self._last
-        self._last = now
-        return {"seconds": self._seconds, "elapsed": self._elapsed}
-
-    def mean_company(self) -> float:
-        return round(self._elapsed / self._seconds, 2) if self._seconds else 1.0
-
-    @contextmanager
-    def stopped(self) -> Iterator[None]:
-        self.read()
-        yield
-        self._last = time.monotonic()
 
 
 class Checkpoints(Observer):

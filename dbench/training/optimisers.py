@@ -28,6 +28,7 @@ class Optimisers:
         self._given = [None if "initial_lr" in group else group["lr"] for group in self._groups]
         # For a graph to read: each group's rate as a tensor on the device, after the number that it holds.
         self._sent: dict[int, tuple[float, Tensor]] = {}
+        self.are_stepping = False
 
     def __len__(self) -> int:
         return len(self.optimizers)
@@ -79,8 +80,10 @@ class Optimisers:
             objective.backward(inputs=own, retain_graph=optimizer is not self.optimizers[-1])
             if self._clip_norm:
                 torch.nn.utils.clip_grad_norm_(own, self._clip_norm)
+        self.are_stepping = True
         for optimizer in self.optimizers:
             optimizer.step()
+        self.are_stepping = False
 
     def schedulers(self) -> list[LRScheduler]:
         """Those that the model keeps as attributes, alone or in lists."""

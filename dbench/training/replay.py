@@ -59,6 +59,7 @@ class Replay:
         """The next step overwrites the losses that this returns."""
         inputs = [one for one in batch if one is not None] if isinstance(batch, Groups) else [batch]
         form = tuple(one.shape for one in inputs)
+        self._guard.glance()
         self._optimisers.send_rates()
         if captured := self._graphs.get(form):
             for static, new in zip(captured.inputs, inputs, strict=True):

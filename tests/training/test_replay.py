@@ -24,6 +24,7 @@ from dbench.registry import MODELS
 from dbench.training import checkpoints, replay
 from dbench.training.cohort import Cohort, seconds_per_step
 from dbench.training.guard import Guard, NotReplayable
+from dbench.training.observers import Clock
 from dbench.training.optimisers import Optimisers
 from tests import stand_in_gpu
 from tests.support import CPU, grid_dataset, models_with_steps, spec_for
@@ -70,6 +71,8 @@ def together(specs, replayed, device=CPU, until=None, state=None, data=DATA):
             if step == until:
                 break
             yield True
+        if device.type == "cuda":
+            torch.cuda.synchronize()  # the state is read outside the lane
         return trainer.state()
 
     with Cohort(device, threads=1, deterministic=device != CPU, compiled=False) as cohort:
@@ -236,6 +239,18 @@ def change_late(self, step):
     return 1.0
 
 
+def change_for_a_while(self, step):
+    self.count = int(6 < step < 9)
+    return 1.0
+
+
+class Counting(torch.optim.Adam):
+    def step(self):
+        super().step()
+        for values in self.state.values():
+            values["calls"] = values.get("calls", 0) + 1
+
+
 def decay_by_the_rate(self, step):
     self.encoder[0].weight.mul_(1 - self.adam.param_groups[0]["lr"])
 
@@ -260,6 +275,15 @@ HABITS = {
     ),
     "rate by hand": ({"after_update": halve_the_rate}, "sets its own learning rate"),
     "late change": ({"learning_rate_share": change_late}, "changes model.count"),
+    "passing change": ({"learning_rate_share": change_for_a_while}, "changes model.count"),
+    "own optimiser": (
+        {"optimizers": lambda self: [Counting(self.parameters(), fused=not self.mean.is_meta)]},
+        "calls",
+    ),
+    "clock after the update": (
+        {"after_update": lambda self, step: self.mean.add_(time.perf_counter())},
+        "numbers that differ",
+    ),
 }
 
 
@@ -308,6 +332,15 @@ ON_THE_HOST = {
 def test_check_finds_what_only_a_gpu_would_mind(weight, cause):
     with pytest.raises(Fault, match=cause):
         check_replay(Trial(idea({"weight": weight}), DATA).advance(1))
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_an_optimiser_that_reads_its_rate_is_not_replayed():
+    own = idea({"optimizers": lambda self: [torch.optim.SGD(self.parameters(), 1e-4)]})
+    with pytest.raises(NotReplayable):
+        together([own], True)
+    with pytest.raises(Fault, match="SGD reads its rate"):
+        check_replay(Trial(own, DATA).advance(1))
 
 
 @pytest.mark.gpu
@@ -416,3 +449,17 @@ def test_on_cuda_a_run_has_its_own_stream_and_generator_state_and_streams_are_re
     assert short[0] == following[0] != long[0]
     assert len({short[1], long[1], following[1], "shared"}) == 4
     assert (generator.state, current) == ("shared", [])
+
+
+def test_a_run_is_charged_its_share_and_nothing_for_a_neighbours_scoring(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    cohort = Cohort(CPU, threads=1, deterministic=False, compiled=False)
+    clock = Clock(cohort, {"seconds": 10.0})  # as an earlier release's checkpoint has it
+    cohort.company, now[0] = 8, 16
+    with cohort.paused():
+        now[0] += 1000
+    clock.tick()
+    cohort.company, now[0] = 2, now[0] + 4
+    assert clock.read() == {"seconds": 10 + 16 / 8 + 4 / 2, "elapsed": 30}
+    assert clock.mean_company() == round(30 / 14, 2)

@@ -106,10 +106,18 @@ def check_replay(trained: Trial) -> str:
     guard, is_promised = Guard(model, trainer.optimisers, _META, compiled=False), says_replayable(type(model))
     try:
         for step in range(EAGER_STEPS):
+            trainer.step = 0  # at one rate, which is a number here and a tensor on a GPU
             with guard.step(), stock_layers(), _Uploads() if step else nullcontext():
                 trainer.take_step(batch)
-        trainer.optimisers.set_rates(trainer.settings.steps - 1)
+        for step in range(trainer.settings.steps):
+            trainer.optimisers.set_rates(step)
+            guard.glance()
         guard.require_unchanged()
+        for one in trainer.optimisers.optimizers:
+            if type(one).__module__.startswith("torch.") and not (
+                "capturable" in one.defaults or one.defaults.get("fused")
+            ):
+                raise NotReplayable(f"{WAITS}, as {type(one).__name__} reads its rate there")
     except NotReplayable as error:
         cause = f"{error} at {place}" if (place := place_in_plugin(error)) else error
         if not is_promised:
