@@ -18,7 +18,7 @@ def to_unit_range(images: Tensor) -> Tensor:
     Real values, which come as floats, keep their own range.
     """
     # cuDNN's float32 kernels are faster in NCHW, and on MPS batch norm's gradients have been wrong without it.
-    layout = torch.preserve_format if images.is_cpu else torch.contiguous_format
+    layout = torch.preserve_format if images.device.type == "cpu" else torch.contiguous_format
     floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True, memory_format=layout)
     return floats if images.is_floating_point() else floats.div_(255)
 
