@@ -225,7 +225,7 @@ def test_a_later_search_replaces_the_earlier_and_counts_its_settings():
 
 @pytest.mark.slow
 def test_only_the_last_winner_is_submitted_and_ranked_there(monkeypatch, capsys):
-    monkeypatch.setattr("dbench.training.loop.Trainer.train", lambda *_: None)
+    monkeypatch.setattr("dbench.training.observers.train", lambda *_: ())
     monkeypatch.setattr(
         sys.modules[__name__], "TUNE", [*TUNE[:7], "--metrics", "height", "--protocol", "components"]
     )
