@@ -336,7 +336,11 @@ def test_a_plan_trains_nothing(capsys):
         (["--bind", "search.space={'level': ('log', 0, 1)}"], "0 < low < high"),
         (["--bind", "search.space={'levle': ('log', 1, 2)}"], "Did you mean level"),
         (["--bind", "search.space={'training.steps': ('log', 1, 9)}"], "The protocol fixes"),
-        (["--bind", "search.space={'other': ('linear', 1, 3)}"], "holds only 3 settings"),
+        pytest.param(
+            ["--bind", "search.space={'other': ('linear', 1, 3)}"],
+            "holds only 3 settings",
+            marks=pytest.mark.slow,
+        ),
         (
             [
                 "--bind",

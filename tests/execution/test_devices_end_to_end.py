@@ -8,7 +8,7 @@ from tests.support import Trainer, grid_dataset, model_for, models_with_steps, t
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
-@pytest.mark.parametrize("device", ["cpu", GPU])
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.slow), GPU])
 def test_deterministic_runs_repeat_and_say_so(device, tmp_path):
     request = {"protocol": "smoke", "metrics": "mse", "device": device, "deterministic": True}
     ((first,), (second,)) = (dbench.run("vae", "xy", out=tmp_path / out, **request) for out in "ab")

@@ -26,6 +26,7 @@ def test_the_override_matters(stage, undisturbed):
     assert stage.result(0)[2] != undisturbed[0][2]
 
 
+@pytest.mark.slow  # its two threads contend with the other tests
 def test_more_seeds_and_other_flags_leave_finished_seeds_untouched(stage):
     assert stage.serially() == 0
     finished = stage.files(0)

@@ -78,6 +78,7 @@ def test_a_watched_metric_that_fails_stops_nothing(stage, capsys):
     assert history(stage.run(0))[-1]["mse"]
 
 
+@pytest.mark.slow
 def test_history_and_status_are_current_during_a_run(stage, capsys):
     stage.cue("seed-0-step-10", "wait")
     stage.cue("seed-0-step-12", "wait")

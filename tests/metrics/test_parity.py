@@ -31,10 +31,8 @@ def test_exact_metrics_equal_their_plain_definitions(name, seed):
     assert value(factors, codes, name) == pytest.approx(getattr(plain, name)(factors, codes, rng), abs=1e-9)
 
 
-@pytest.mark.parametrize(
-    "case",
-    ["grid_noisy", *(pytest.param(case, marks=pytest.mark.slow) for case in ("grid_rotated", "cont_blocks"))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["grid_noisy", "grid_rotated", "cont_blocks"])
 def test_the_ten_fold_search_gives_the_published_values_too(case):
     for key, result in scores(*parity.load(case), {"dci_rf": {"search": "ten_fold"}}).items():
         entry = parity.expected(case, key)
