@@ -43,7 +43,7 @@ class Device:
 def devices_for(options: Options, jobs: Sequence[Job]) -> list[Device]:
     """Unless --jobs says, a GPU gets no more workers than can each hold their data there."""
     names, cores = choose_devices(options.device), _cores(options)
-    if any(job.plugins() is None for job in jobs):
+    if _is_local(jobs):
         return [Device(names[0], 1, 1)]
     if names == ["cpu"]:
         return [Device("cpu", options.jobs or cores, options.jobs or cores, cores)]
@@ -61,6 +61,11 @@ def places(devices: Sequence[Device], jobs: Sequence[Job]) -> int:
     return sum(device.most_runs if any_replayed else device.most_workers for device in devices)
 
 
+def _is_local(jobs: Sequence[Job]) -> bool:
+    """Code that was defined in this process, as in a notebook, cannot reach a worker."""
+    return any(job.plugins() is None for job in jobs)
+
+
 def _cores(options: Options) -> int:
     return max(1, cpu_count() // options.threads)  # within the CPU affinity and a container's quota
 
@@ -68,7 +73,7 @@ def _cores(options: Options) -> int:
 class Dispatcher:
     def __init__(self, jobs: Sequence[Job], options: Options) -> None:
         self._options, self._devices = options, devices_for(options, jobs)
-        first, is_local = self._devices[0].name, any(job.plugins() is None for job in jobs)
+        first, is_local = self._devices[0].name, _is_local(jobs)
         if is_local and len(jobs) > 1 and options.jobs != 1:
             log.warning("Code registered in this process runs one seed at a time. A plugin file runs more.")
         names = " and ".join(describe_device(device.name) for device in self._devices[: len(jobs)])

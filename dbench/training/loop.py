@@ -24,9 +24,8 @@ class Trainer:
         self, model: Model, seed: int, device: torch.device, compiled: bool = False, replayed: bool = False
     ) -> None:
         self.model = model.to(device).train()
-        if (
-            device.type == "cuda" and model.context.training.precision == "bfloat16"
-        ):  # float32 is faster in NCHW
+        # Float32 is faster in NCHW.
+        if device.type == "cuda" and model.context.training.precision == "bfloat16":
             model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device.type in ("cuda", "mps"):  # building the model seeded the CPU alone
             torch.get_device_module(device).manual_seed(stream_seed(seed, "initialisation"))
@@ -39,9 +38,8 @@ class Trainer:
         self._device_step = torch.zeros((), dtype=torch.int64, device=device)
         self._best: dict[str, Any] | None = None
         self.replay = Replay(model, self.optimisers, device, compiled) if replayed else None
-        mode = (
-            "reduce-overhead" if device.type == "cuda" and not replayed else None
-        )  # the compiler's own graphs
+        # The compiler's own graphs, for a model that is not replayed.
+        mode = "reduce-overhead" if device.type == "cuda" and not replayed else None
         self._loss = torch.compile(model.loss, mode=mode, dynamic=False) if compiled else model.loss
 
     def steps(

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -128,9 +127,8 @@ class Checkpoints(Observer):
         # A run that turns out not to be replayable goes back to its checkpoint, which would lack its Python state.
         if (now := time.monotonic()) >= self._due and not (trainer.replay and trainer.replay.is_untried):
             state = tree_map_only(Tensor, lambda one: one.to("cpu", copy=True), trainer.state())
-            state["history"]["scores"] = (
-                trainer.history.scores
-            )  # with those that earlier errands have yet to add
+            # The list itself, so that it holds the scores that earlier errands have yet to add.
+            state["history"]["scores"] = trainer.history.scores
             errands.send(checkpoints.save, self._path, {**self._stamp(), "trainer": state})
             cost = time.monotonic() - now
             self._due = now + max(self._seconds, cost / _SAVING_SHARE if self._seconds else 0)
@@ -138,17 +136,17 @@ class Checkpoints(Observer):
 
 class HistoryFile(Observer):
     def __init__(self, path: Path) -> None:
-        self._write, self._due, self._written = partial(write_text, path), 0.0, (0, 0)
+        self._path, self._due, self._written = path, 0.0, (0, 0)
 
     def after_step(self, trainer: Trainer, errands: Errands) -> None:
         rows, scores = len(trainer.history.rows), len(trainer.history.scores)
         if scores > self._written[1] or (rows > self._written[0] and time.monotonic() > self._due):
-            errands.send(self._write, trainer.history.as_csv())
+            errands.send(write_text, self._path, trainer.history.as_csv())
             self._due, self._written = time.monotonic() + _HISTORY_SECONDS, (rows, scores)
 
     def at_end(self, trainer: Trainer) -> None:
         if trainer.history.rows or trainer.history.scores:
-            self._write(trainer.history.as_csv())
+            write_text(self._path, trainer.history.as_csv())
 
 
 class ProgressNotes(Observer):
