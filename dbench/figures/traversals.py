@@ -26,9 +26,9 @@ _FRAMES = 24
 _TILES_ACROSS = 6
 _CAPTION_HEIGHT = 16
 _LONGEST_SIDE = 4000  # of a picture that a leaderboard shows
-_COMPACT_BYTES = 30_000
-# (longest side of a cell or dots per inch of curves, colours), from the best looking to the smallest
-_COMPACT_QUALITIES = ((84, 128), (64, 64), (48, 48), (32, 32), (24, 16), (16, 16))
+_COMPACT_SIDE = 84  # pixels of a cell, or dots per inch of curves
+# 32 levels of each colour halve the file and move no value by more than 4. A palette would leave blotches.
+_COMPACT_LEVELS = [round(round(value * 31 / 255) * 255 / 31) for value in range(256)]
 
 
 def traverse(encoded: Encoded, steps: int) -> Floats:
@@ -53,22 +53,17 @@ def animate(run: TrainedRun) -> list[Image.Image]:
 
 
 def save_traversal(model: Model, dataset: Dataset, path: str | Path) -> None:
-    """Write a bare grid with a row for each latent, or curves for real values, as a PNG shrunk towards 30 KB."""
+    """Write a bare grid with a row for each latent, or curves for real values, as a PNG."""
     try:
         cells = traverse(encoded := Encoded(model, dataset), _STEPS)
     except NotApplicable as reason:
         raise InputError(f"There is no traversal to draw: {reason}.") from None
-    for side, colours in _COMPACT_QUALITIES if dataset.holds_images else _COMPACT_QUALITIES[:2]:
-        picture = (
-            Image.fromarray(mosaic(cells, side)) if dataset.holds_images else _plotted(encoded, cells, side)
-        )
-        picture.quantize(colours, Image.Quantize.MAXCOVERAGE).save(
-            content := io.BytesIO(), "PNG", optimize=True
-        )
-        if content.tell() < _COMPACT_BYTES:
-            break
+    if dataset.holds_images:
+        picture = Image.fromarray(mosaic(cells, max(1, min(_COMPACT_SIDE, _LONGEST_SIDE // len(cells) - 2))))
+    else:
+        picture = _plotted(encoded, cells, _COMPACT_SIDE)
     with writing(Path(path)) as temporary:
-        temporary.write_bytes(content.getvalue())
+        picture.point(3 * _COMPACT_LEVELS).save(temporary, "PNG", optimize=True)
 
 
 def _figure(encoded: Encoded, cells: Floats) -> Figure:

@@ -68,14 +68,13 @@ def test_the_animation_goes_there_and_back(known_run):
     assert np.array_equal(frames[1], frames[-1]) and not np.array_equal(frames[0], frames[len(frames) // 2])
 
 
-def test_a_saved_traversal_is_small_even_for_noise(known_run, tmp_path, monkeypatch):
+def test_a_saved_traversal_keeps_every_colour(known_run, tmp_path, monkeypatch):
     encoded = known_run(latents=10, shape=(64, 64, 3)).encoded
-    monkeypatch.setattr(
-        encoded.model, "decode", lambda codes: codes.new_empty(len(codes), 3, 64, 64).uniform_()
-    )
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3))
+    monkeypatch.setattr(Encoded, "decode", lambda _, codes: np.stack([noise / 255] * len(codes)))
     traversals.save_traversal(encoded.model, encoded.dataset, path := tmp_path / "new" / "traversal.png")
-    assert path.stat().st_size < 30_000
-    assert Image.open(path).height * 9 == Image.open(path).width * 10
+    saved = np.asarray(Image.open(path))
+    assert saved.shape == (10 * 66, 9 * 66, 3) and np.abs(saved[1:65, 1:65] - noise).max() <= 4
 
 
 def test_reconstructions_stand_under_their_images_in_and_out_of_support(known_run):
