@@ -35,7 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--by", metavar="RULE", help="print each row's best seed by this score, or by udr")
     parser.add_argument(
-        "--check", action="store_true", help="write nothing; fail if the tables on disk are stale"
+        "--check",
+        action="store_true",
+        help="write nothing; fail if the tables (in a checkout, the committed ones) are stale",
     )
     excerpt = parser.add_argument_group("print one LaTeX table of your choice, and write nothing")
     excerpt.add_argument("--table", metavar="NAME", help="as in xyc-quick; needed if there are several")
@@ -45,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.reporting import outputs, terminal
-    from dbench.reporting.collection import collect
+    from dbench.reporting.collection import collect, committed_records
     from dbench.reporting.pages import lay_out
 
     formats = _formats(arguments.format, outputs.FORMATS)
@@ -58,6 +60,9 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     roots, usual_out = _folders([path.expanduser() for path in arguments.results])
     out = arguments.out.expanduser() if arguments.out else usual_out
+    if arguments.check and not arguments.format:
+        is_checkout = not (arguments.results or arguments.out) and committed_records()
+        formats = list(outputs.COMMITTED if is_checkout else outputs.TEXT_FORMATS)
     collection = collect(roots)
     board = lay_out(collection, out)
     stale = []

@@ -5,7 +5,7 @@ The folder lists the files that were generated in it. No other file is ever repl
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -37,11 +37,12 @@ _OWN_NAMES = {
     FIGURES: rf"{_TABLE}\.png",
 }
 FORMATS = tuple(_OWN_NAMES)
+COMMITTED = ("markdown", FIGURES)  # a checkout's .gitignore names the rest
 
 
 def write_leaderboard(board: Leaderboard, out: Path, formats: Collection[str] = FORMATS) -> None:
     require_writable(out)
-    files = _texts(board, formats) | (dict(_figures(board)) if FIGURES in formats else {})
+    files = _texts(board, formats) | {name: draw() for name, draw in _figures(board, formats).items()}
     try:
         listed = _listed(out)
         for name in files.keys() - listed:
@@ -65,11 +66,12 @@ def write_leaderboard(board: Leaderboard, out: Path, formats: Collection[str] = 
 
 
 def stale_files(board: Leaderboard, out: Path, formats: Collection[str] = FORMATS) -> list[str]:
-    """What a rebuild would change, figures aside, as their bytes depend on the fonts and libraries at hand."""
-    files = _texts(board, formats)
+    """What a rebuild would change. A figure need only exist, as its bytes depend on the fonts at hand."""
+    files, figures = _texts(board, formats), _figures(board, formats)
     try:
-        leftovers = _of_formats(_listed(out), set(formats) - {FIGURES}) - files.keys()
+        leftovers = _of_formats(_listed(out), formats) - files.keys() - figures.keys()
         outdated = [name for name, content in files.items() if not _holds(out / name, content)]
+        outdated += [name for name in figures if not (out / name).is_file()]
         outdated += [path.relative_to(out).as_posix() for path in _half_written(out)]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from error
@@ -87,16 +89,22 @@ def _texts(board: Leaderboard, formats: Collection[str]) -> dict[str, bytes]:
     return {name: text.encode() for render in chosen for name, text in render(board).items()}
 
 
-def _figures(board: Leaderboard) -> Iterator[tuple[str, bytes]]:
-    from dbench.reporting import pictures  # Matplotlib is slow to import
+def _figures(board: Leaderboard, formats: Collection[str]) -> dict[str, Callable[[], bytes]]:
+    def draw(kind: str, subject: object) -> bytes:
+        from dbench.reporting import pictures  # Matplotlib is slow to import
 
-    for page in board.pages:
-        if page.figure:
-            yield f"{FOLDER}/{page.figure}", pictures.png(partial(pictures.boxplot_figure, page.table))
+        return pictures.png(partial(getattr(pictures, kind), subject))
+
+    if FIGURES not in formats:
+        return {}
+    drawn = {
+        f"{FOLDER}/{page.figure}": partial(draw, "boxplot_figure", page.table)
+        for page in board.pages
+        if page.figure
+    }
     if board.cost_figure:
-        yield board.cost_figure, pictures.png(partial(pictures.cost_figure, board.timed_tables))
-    for name, path in board.copies.items():
-        yield name, path.read_bytes()
+        drawn[board.cost_figure] = partial(draw, "cost_figure", board.timed_tables)
+    return {**drawn, **{name: path.read_bytes for name, path in board.copies.items()}}
 
 
 def _of_formats(names: Iterable[str], formats: Iterable[str]) -> set[str]:

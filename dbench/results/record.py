@@ -50,8 +50,8 @@ def failed_record(spec: RunSpec, step: int, cause: str) -> Record:
     return new_record(spec) | {"status": "failed", "failure": {"step": step, "cause": cause}}
 
 
-def write_record(path: Path, record: Record) -> None:
-    write_text(path, json.dumps(record, indent=1, allow_nan=False, ensure_ascii=False) + "\n")
+def write_record(path: Path, record: Record, indent: int | None = 1) -> None:
+    write_text(path, json.dumps(record, indent=indent, allow_nan=False, ensure_ascii=False) + "\n")
 
 
 def read_record(path: Path) -> Record:

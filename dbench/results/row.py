@@ -272,4 +272,4 @@ def update_row(folder: Path, configuration_id: str, **sections: dict[str, Any]) 
     stored |= {"schema_version": SCHEMA_VERSION, "configuration_id": configuration_id, **sections}
     check_schema(stored, _SCHEMA)
     remove_partial_files(folder, f"*-{ROW_NAME}")
-    write_text(folder / ROW_NAME, json.dumps(stored, indent=1, allow_nan=False, sort_keys=True) + "\n")
+    write_text(folder / ROW_NAME, json.dumps(stored, allow_nan=False, sort_keys=True) + "\n")

@@ -44,6 +44,10 @@ def test_a_checkout_is_rebuilt_and_checked(results, tmp_path, capsys, monkeypatc
     assert main(["leaderboard", "--check"]) == 1
     assert [path.name for path in board.iterdir()] == ["records"]
     assert main(["leaderboard", *TEXT]) == 0
+    assert main(["leaderboard", "--check"]) == 1 and "xyc-quick.png" in capsys.readouterr().out
+    assert main(["leaderboard", "--format", "figures"]) == 0
+    (board / "index.html").write_text("from before a pull")
+    (board / "runs.csv").unlink()  # neither is committed
     assert main(["leaderboard", "--check"]) == 0
     store(board / "records", seeds("wae", [0.5, 0.6, 0.7]))
     before = contents(board)

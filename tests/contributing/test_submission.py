@@ -49,9 +49,8 @@ def test_a_submission_holds_records_settings_and_a_card_and_rebuilds_the_tables(
     (row,) = BOARD.glob("records/patches/quick/mine-*")
     seeds = {f"seed-{seed}/result.json" for seed in range(3)}
     assert set(map(str, snapshot(row))) == {*seeds, "row.json", "traversal.png", "settings.gin", "README.md"}
-    assert [path.read_bytes() for path in record_paths(row)] == [
-        p.read_bytes() for p in record_paths(results)
-    ]
+    assert records_of(row) == records_of(results)
+    assert {path.read_text().count("\n") for path in row.rglob("*.json")} == {1}
     stored = read_row(row)
     assert stored["card"] == {"description": "An idea.", "authors": "", "source": "", "settings_tried": 4}
     assert stored["udr"].keys() == {json.loads(path.read_text())["id"] for path in record_paths(row)}

@@ -227,7 +227,7 @@ def _write_row(accepted: _Accepted, out: Path, references: References, pictures:
     folder = RunFolder.of(row.spec, out).path.parent
     log.info("Computing UDR and reference scores for %s on %s.", folder.name, dataset.name)
     for record in row.records:
-        write_record(RunFolder.of(RunSpec.from_record(record), out).record, publishable(record))
+        write_record(RunFolder.of(RunSpec.from_record(record), out).record, publishable(record), indent=None)
     sections = {
         "udr": row_udr(row, dataset),
         "references": references.of(row, dataset),
