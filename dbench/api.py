@@ -9,37 +9,41 @@ from typing import Any
 
 import torch
 
-from dbench.config.overrides import Overrides
-from dbench.config.scoring import stored_metric_settings
+from dbench.config.layers import Overrides
+from dbench.config.resolve import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.config.study import Configuration, Study
-from dbench.datasets.look_alikes import look_alike
 from dbench.datasets.user.new_samples import read_samples
 from dbench.errors import InputError
 from dbench.evaluation.encoding import CODE_SUFFIXES, Encoding, encode_samples
 from dbench.evaluation.exporting import export_encoder, sample_shape
-from dbench.evaluation.row_scores import store_row_scores
+from dbench.evaluation.references import store_row_scores
 from dbench.evaluation.scores import add_scores
-from dbench.evaluation.trained import OpenRun, dataset_of, open_run, require_current_code
-from dbench.evaluation.unfinished import Unfinished, open_unfinished
+from dbench.evaluation.trained import (
+    OpenRun,
+    Unfinished,
+    dataset_of,
+    open_run,
+    open_unfinished,
+    require_current_code,
+)
 from dbench.execution import plan
 from dbench.execution.describe import describe_cost, describe_plan
 from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
-from dbench.execution.wording import run_title
 from dbench.files import require_vacant, writing
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
 from dbench.metrics.notices import warn
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin, load_plugin
-from dbench.reporting.text import printable
+from dbench.registry import look_alike
 from dbench.results.record import new_record
 from dbench.results.store import find_runs
+from dbench.results.wording import printable, run_title
 from dbench.training.devices import choose_devices, require_working
 from dbench.tuning.rules import DEFAULT_RULE, rule_named
-from dbench.tuning.search import Search, conduct
-from dbench.tuning.winners import keep_ranked
+from dbench.tuning.search import Search, conduct, keep_ranked
 
 log = logging.getLogger(__name__)
 

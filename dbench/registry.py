@@ -202,3 +202,16 @@ def register_model(name: str, *, version: int = 1) -> Callable[[Target], Target]
 def register_networks(name: str, *, version: int = 1) -> Callable[[Target], Target]:
     """Register a `Networks` subclass: a family of encoders and decoders that a protocol can choose."""
     return NETWORKS.register(name, version)
+
+
+_SUFFIX = "-rendered"
+
+
+def look_alike(dataset: str) -> str:
+    """The name of our rendering of `dataset`, or its own if there is none."""
+    return dataset + _SUFFIX if dataset + _SUFFIX in DATASETS else dataset
+
+
+def original(dataset: str) -> str:
+    """The name of the dataset that `dataset` looks like, or its own."""
+    return dataset.removesuffix(_SUFFIX)

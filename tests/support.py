@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.config.resolve import resolve, with_data
 from dbench.datasets.dataset import Dataset
 from dbench.registry import MODELS

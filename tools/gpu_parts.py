@@ -14,8 +14,8 @@ import torch
 import dbench
 from dbench.config.resolve import resolve, with_data
 from dbench.execution.options import RUNS_PER_GPU
-from dbench.execution.wording import duration
 from dbench.networks.allocator import keep_freed_memory
+from dbench.results.wording import duration
 from dbench.training.batches import read_images
 from dbench.training.building import build_model
 from dbench.training.cohort import Cohort, seconds_per_step

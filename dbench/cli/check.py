@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.config.overrides import Overrides
+    from dbench.config.layers import Overrides
     from dbench.contributing.checks.conformance import check_models
     from dbench.plugins import load_plugin
 

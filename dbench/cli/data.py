@@ -143,7 +143,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 def _info(arguments: argparse.Namespace) -> None:
     """Show what a dataset holds and write a contact sheet. Downloads nothing."""
-    from dbench.config.scoring import dataset_settings
+    from dbench.config.resolve import dataset_settings
     from dbench.datasets.cache import data_folder
     from dbench.datasets.catalogue import dataset_status
     from dbench.datasets.user.importing import describe_import, imported_names
@@ -170,7 +170,7 @@ def _info(arguments: argparse.Namespace) -> None:
 
 
 def _load(arguments: argparse.Namespace) -> "Dataset":
-    from dbench.config.scoring import dataset_settings
+    from dbench.config.resolve import dataset_settings
     from dbench.datasets.catalogue import load_dataset
 
     return load_dataset(

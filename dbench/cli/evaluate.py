@@ -7,7 +7,7 @@ reference scores belong to a whole row, so they go to a row.json beside its seed
 import argparse
 
 import dbench
-from dbench.cli import _flags, _running
+from dbench.cli import _flags, run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     same = {name: getattr(arguments, name) for name in ("results", "metrics", "dataset", "udr", "references")}
-    return _running.report(
+    return run.report(
         dbench.evaluate(**same, plugins=arguments.plugin, **_flags.execution_options(arguments))
     )

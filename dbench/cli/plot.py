@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.figures.common.plotting import PlotRequest, plot
+    from dbench.figures._plotting import PlotRequest, plot
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:

@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.config.scoring import metric_settings
+    from dbench.config.resolve import metric_settings
     from dbench.metrics.api import log_omissions
     from dbench.metrics.contract import DEFAULT_METRICS
     from dbench.metrics.notices import warn

@@ -31,7 +31,7 @@ def _text(runs: Sequence["RunStatus"]) -> str:
     from tabulate import tabulate
 
     from dbench.execution.status import State
-    from dbench.reporting.text import printable
+    from dbench.results.wording import printable
 
     totals, by_row, titles = (
         Counter(run.state for run in runs),
@@ -51,7 +51,7 @@ def _text(runs: Sequence["RunStatus"]) -> str:
 
 
 def _detail(run: "RunStatus") -> str:
-    from dbench.execution.wording import named_values
+    from dbench.results.wording import named_values
 
     text = f"{run.row}, seed {run.seed}: {run.state}"
     if run.step is not None and run.state != "finished":

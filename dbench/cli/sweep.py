@@ -6,7 +6,7 @@
 import argparse
 
 import dbench
-from dbench.cli import _flags, _running
+from dbench.cli import _flags, run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,4 +23,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     request = _flags.training_request(arguments)
-    return _running.report(dbench.sweep(arguments.study, look_alikes=arguments.look_alikes, **request))
+    return run.report(dbench.sweep(arguments.study, look_alikes=arguments.look_alikes, **request))

@@ -7,7 +7,7 @@ Each model gets --trials settings: its default, then a Sobol sequence over its s
 import argparse
 
 import dbench
-from dbench.cli import _flags, _running
+from dbench.cli import _flags, run
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,4 +30,4 @@ def execute(arguments: argparse.Namespace) -> int:
     if outcome and not outcome.queued:
         print(outcome.report, end="\n\n\n")
         outcome.report = ""
-    return _running.report(outcome, lambda: format_tables(collect(dict.fromkeys(outcome.folders)).tables))
+    return run.report(outcome, lambda: format_tables(collect(dict.fromkeys(outcome.folders)).tables))

@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from dbench.contributing.submission.retraining import retrain
     from dbench.contributing.submission.verification import inspect_records, unchecked, whole_row
     from dbench.plugins import load_plugin
-    from dbench.reporting.text import counted, printable
+    from dbench.results.wording import counted, printable
 
     for plugin in arguments.plugin:
         load_plugin(plugin)

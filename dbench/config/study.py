@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from dbench.config.gin_reader import BUILT_IN, Binding
-from dbench.config.layers import Layer, Scopes, built_in_files, protocol_name
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Layer, Overrides, Scopes, built_in_files, protocol_name
 from dbench.config.resolve import affects, resolve
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import declared_dataset_settings
-from dbench.datasets.look_alikes import look_alike
 from dbench.errors import InputError, suggest
-from dbench.registry import DATASETS, MODELS
+from dbench.registry import DATASETS, MODELS, look_alike
 from dbench.settings import NonNegativeInt, check_setting, declared_settings
 
 _OWNER = "study"

@@ -17,12 +17,10 @@ from numpy.typing import NDArray
 
 from dbench.datasets import cache
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
-from dbench.datasets.downloads import UNOFFICIAL_REMEDY, checksum_of, fetch
-from dbench.datasets.look_alikes import look_alike
-from dbench.datasets.sources import SourceFile
+from dbench.datasets.sources import UNOFFICIAL_REMEDY, SourceFile, checksum_of, fetch
 from dbench.errors import InputError
 from dbench.hashing import digest
-from dbench.registry import DATASETS
+from dbench.registry import DATASETS, look_alike
 
 _log = logging.getLogger(__name__)
 

@@ -1,10 +1,14 @@
-"""Descriptions of the publishers' files, and where they are looked for."""
+"""A publisher's files: what they are, where the user may have put them, and downloading the rest with consent."""
 
+import logging
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbench.datasets.cache import data_folder
+from dbench.datasets.cache import data_folder, exclusive_writer
+from dbench.errors import InputError
+from dbench.files import file_digest
 
 
 @dataclass(frozen=True)
@@ -45,3 +49,104 @@ class SourceFile:
         folders = (self.destination.parent, data_folder())
         paths = (folder / name for name in (self.name, *self.other_names) for folder in folders)
         return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113 (never raises)
+
+
+LARGE_BYTES = 10**9
+_VARIABLE = "DBENCH_LARGE_DOWNLOADS"
+_YES = ("y", "yes", "1", "true")
+
+
+def require_consent(file: SourceFile, size: int, remedy: str) -> None:
+    """Return if the user agrees to download `size` bytes, now or in advance."""
+    if os.environ.get(_VARIABLE, "").strip().lower() in _YES:
+        return
+    facts = f"{file.name} is a download of up to {size / 1e9:.1f} GB from {file.address}"
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)):
+        raise InputError(
+            f"{facts}, and there is no terminal to ask on. To agree in advance, set {_VARIABLE}=yes. "
+            f"Otherwise: {remedy}"
+        )
+    print(f"{facts}. Save it in {file.destination.parent}? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in _YES:
+        raise InputError(f"{file.name} was not downloaded. Run this again and answer yes, or: {remedy}")
+
+
+_log = logging.getLogger(__name__)
+
+UNOFFICIAL_REMEDY = (
+    "To use it although it is not the official file, add --bind dataset.verify_checksum=False."
+)
+
+
+class _WrongFile(InputError):
+    """Its checksum is not the publishers'."""
+
+
+def fetch(file: SourceFile, *, verify_checksum: bool = True, alternative: str = "") -> Path:
+    """The path of `file`. `alternative` is a sentence for when it cannot be had."""
+    remedy = f"{file.instructions} {alternative}".strip()
+    if not file.find():
+        if not file.address:
+            raise InputError(f"{file.name} is missing, and dbench does not download it. {remedy}")
+        if not verify_checksum and file.address == file.url and file.url.startswith("http:"):
+            raise InputError(
+                f"{file.name} comes over plain HTTP, so dbench downloads it only with its checksum verified. "
+                f"Remove dataset.verify_checksum=False, or: {remedy}"
+            )
+        with exclusive_writer(file.destination):
+            if not file.find():
+                _download(file, verify_checksum, remedy)
+                return file.destination
+    path = file.find() or file.destination
+    if verify_checksum:
+        _verify(file, path, str(path), remedy)
+    return path
+
+
+def checksum_of(path: Path, algorithm: str = "sha256") -> str:
+    try:
+        return f"{algorithm}:{file_digest(path, algorithm)}"
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the file's permissions.") from error
+
+
+def _verify(file: SourceFile, path: Path, described: str, remedy: str) -> None:
+    if not file.checksum:
+        return
+    found = checksum_of(path, file.checksum.partition(":")[0])
+    if found not in (accepted := (file.checksum, *file.other_checksums)):
+        raise _WrongFile(
+            f"{described} is damaged or is another file: its checksum is {found}, not {' or '.join(accepted)}. "
+            f"{UNOFFICIAL_REMEDY} Otherwise: {remedy}"
+        )
+
+
+def _download(file: SourceFile, verify_checksum: bool, remedy: str) -> None:
+    from dbench.datasets.transfer import Transfer, TransferError
+
+    agreed = False
+
+    def agree(size: int) -> None:
+        nonlocal agreed
+        if size > LARGE_BYTES and not agreed:
+            require_consent(file, size, remedy)
+            agreed = True
+
+    agree(file.download_bytes)
+    transfer = Transfer(file.address, file.destination, verify_checksum and bool(file.checksum), agree)
+    for is_last_chance in (False, True):
+        try:
+            transfer.complete()
+            if verify_checksum:
+                _verify(file, transfer.path, f"The download from {file.address}", remedy)
+        except TransferError as error:
+            raise InputError(f"Cannot download {file.address}: {error}. {remedy}") from error
+        except _WrongFile:
+            was_pieced_together = transfer.has_resumed
+            transfer.discard()
+            if is_last_chance or not was_pieced_together:
+                raise
+            _log.warning("The resumed download of %s fails its checksum, so it starts afresh.", file.name)
+        else:
+            transfer.keep()
+            return

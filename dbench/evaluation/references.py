@@ -1,21 +1,104 @@
-"""What exact and random codes score on the rows that a table's runs were scored on."""
+"""Scores of a whole row, stored in its row.json: UDR across its seeds, and what exact and random codes get."""
 
 import logging
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso
+from tabulate import tabulate
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.representations import represent, scored_rows
+from dbench.evaluation.representations import in_batches, represent, scored_rows
 from dbench.evaluation.scores import SPLIT_PREFIXES
+from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.hashing import digest
+from dbench.metrics.columns import Floats, standardise
+from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import reference_scores
+from dbench.models.contract import Model
+from dbench.networks.features import sharing_features
+from dbench.plugins import blaming_plugin
 from dbench.registry import METRICS
-from dbench.results.row import Row
-from dbench.results.store import RunFolder
+from dbench.results.row import ROW_NAME, Row, group_rows, update_row
+from dbench.results.store import RECORD_NAME, RunFolder
+from dbench.training.batches import read_images
+
+_IMAGES = 2000
+_MIN_KL = 0.01
+_LASSO_ALPHA = 0.1
+
+
+def row_udr(row: Row, dataset: Dataset) -> dict[str, float]:
+    """Run id -> UDR, for the seeds that did not fail. No label is read."""
+    if len(row.ok) < 2:
+        logging.getLogger(__name__).warning(
+            "%s has no UDR, which compares seeds: it needs two that succeeded.", row.folders[0].name
+        )
+        return {}
+    rows = scored_rows(dataset, _IMAGES)
+    with torch.random.fork_rng(devices=[]):
+        codes = [
+            informative_codes(
+                load_weights(RunSpec.from_record(record), row.folder_of(record), dataset)[0], dataset, rows
+            )
+            for record in row.ok
+        ]
+    return {record["id"]: score for record, score in zip(row.ok, udr(codes), strict=True)}
+
+
+@torch.no_grad()
+@sharing_features()
+def informative_codes(model: Model, dataset: Dataset, rows: np.ndarray) -> Floats:
+    """The latents with a mean KL above 0.01 under a Gaussian `posterior`; for other models, the live ones."""
+    batches, divergences = [], []
+    for batch in in_batches(rows):
+        images = read_images(dataset, batch, torch.device("cpu"))
+        batches.append(model.encode(images).flatten(1))
+        describe = getattr(model, "posterior", None)
+        posterior = (
+            describe(images) if callable(describe) and not isinstance(describe, torch.nn.Module) else None
+        )
+        if posterior is not None and hasattr(posterior, "log_variance"):
+            mean, log_variance = posterior.mean.double(), posterior.log_variance.double()
+            divergences.append(0.5 * (mean.square() + log_variance.exp() - log_variance - 1))
+    given = Representation(torch.cat(batches).double().numpy())
+    if not divergences or divergences[0].shape != batches[0].shape:
+        return given.codes[:, given.live]
+    return given.codes[:, (torch.cat(divergences).mean(0).numpy() > _MIN_KL) & given.live]
+
+
+def udr(codes: Sequence[Floats]) -> list[float]:
+    """For each seed's codes of the same images, the median of its agreement with the other seeds."""
+    standard = [standardise(one) if one.size else one for one in codes]
+    return [
+        float(np.median([_agreement(other, own) for index, other in enumerate(standard) if index != seed]))
+        for seed, own in enumerate(standard)
+    ]
+
+
+def relative_strength(similarity: Floats) -> float:
+    """½ [mean_b (max_a A)² / Σ_a A + mean_a (max_b A)² / Σ_b A], with 0/0 = 0."""
+    halves = []
+    for axis in (0, 1):
+        totals = similarity.sum(axis)
+        halves.append(np.mean(similarity.max(axis) ** 2 / np.where(totals > 0, totals, 1)))
+    return float(np.mean(halves))
+
+
+def _agreement(other: Floats, own: Floats) -> float:
+    if not other.size or not own.size:
+        return 0.0
+    # Latents that nearly repeat each other use up the iterations. The published method stops there too.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        weights = Lasso(alpha=_LASSO_ALPHA, precompute=True).fit(other, own).coef_
+    return relative_strength(np.abs(weights).reshape(own.shape[1], other.shape[1]))
+
 
 _SEED = 0
 
@@ -90,3 +173,44 @@ def _scores(spec: RunSpec, dataset: Dataset, metrics: dict[str, Any]) -> dict[st
             for kind, scores in reference_scores(blank, metrics, _SEED).items():
                 found[kind] |= {prefix + name: value for name, value in scores.items()}
     return found
+
+
+def store_row_scores(folders: Sequence[RunFolder], udr: bool, references: bool, source: str | None) -> str:
+    """Write the row.json of each row that `folders` belong to, from all its seeds. Returns a report."""
+    parents = dict.fromkeys(folder.path.resolve().parent for folder in folders)
+    rows = group_rows(
+        RunFolder(path.parent) for parent in parents for path in parent.glob(f"*/{RECORD_NAME}")
+    )
+    for parent in parents:
+        if sum(parent in row.folders for row in rows) > 1:
+            raise InputError(f"{parent} holds runs of several configurations. Give each a folder of its own.")
+    shared, reports = References(), []
+    for row in rows:
+        dataset = dataset_of(row.spec, source)
+        sections = {"references": shared.of(row, dataset)} if references else {}
+        if udr:
+            require_current_code(row.spec, row.folder_of(row.records[0]))
+            with blaming_plugin(row.spec.model["name"]):
+                sections["udr"] = row_udr(row, dataset)
+        for folder in row.folders:
+            try:
+                update_row(folder, row.spec.configuration_id, **sections)
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write in {folder}: {error.strerror}. Mend that, and repeat."
+                ) from error
+        reports.append(_report(row, sections))
+    return "\n\n".join(reports)
+
+
+def _report(row: Row, sections: dict[str, Any]) -> str:
+    blocks = [f"Wrote {row.folders[0] / ROW_NAME}"]
+    if udr := sections.get("udr"):
+        seeds = [[record["seed"], udr[record["id"]]] for record in row.ok]
+        blocks.append(tabulate(seeds, ["seed", "UDR"], floatfmt=".3f"))
+    if (references := sections.get("references")) and references["exact"]:
+        scores = [
+            [name, value, references["random"].get(name)] for name, value in references["exact"].items()
+        ]
+        blocks.append(tabulate(scores, ["score", "exact codes", "random codes"], floatfmt=".3f"))
+    return "\n\n".join(blocks)

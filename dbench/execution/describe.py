@@ -15,10 +15,10 @@ from dbench.execution.jobs import Job
 from dbench.execution.options import Options
 from dbench.execution.plan import Order, needs_fetching
 from dbench.execution.slurm import Request
-from dbench.execution.wording import duration, full_title, seed_ranges
 from dbench.hashing import digest
 from dbench.networks.allocator import keep_freed_memory
 from dbench.plugins import blaming_plugin
+from dbench.results.wording import duration, full_title, seed_ranges
 from dbench.training.cohort import Cohort, seconds_per_step
 from dbench.training.guard import NotReplayable
 

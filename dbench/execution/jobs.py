@@ -9,11 +9,11 @@ from dbench.config.spec import RunSpec, plain
 from dbench.errors import InputError
 from dbench.evaluation.scores import outstanding_metrics
 from dbench.execution.status import noted_step
-from dbench.execution.wording import run_title
 from dbench.plugins import FILE_MODULE_PREFIX
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
+from dbench.results.wording import run_title
 from dbench.training import replay
 
 State = Literal["train", "score", "done", "failed"]

@@ -20,16 +20,15 @@ from dbench.datasets.outline import outline_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
 from dbench.evaluation.scores import add_scores, encode_splits, outstanding_metrics
-from dbench.evaluation.trained import dataset_of, load_weights, plugin_sources, require_same_code
-from dbench.evaluation.unfinished import Scores
+from dbench.evaluation.trained import Scores, dataset_of, load_weights, plugin_sources, require_same_code
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options
 from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
-from dbench.execution.wording import run_title
 from dbench.files import is_storage_error, remove_partial_files, write_text
-from dbench.results.plugin_copies import keep_copies
 from dbench.results.privacy import publishable, without_paths
 from dbench.results.record import Record, failed_record, new_record, write_record
+from dbench.results.store import keep_copies
+from dbench.results.wording import run_title
 from dbench.training import checkpoints, observers
 from dbench.training.building import describe_parameters
 from dbench.training.cohort import Cohort

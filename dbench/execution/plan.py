@@ -12,10 +12,8 @@ from typing import Any
 
 import torch
 
-from dbench.config.layers import protocol_name
-from dbench.config.overrides import Overrides
-from dbench.config.resolve import affects, resolve, with_data
-from dbench.config.scoring import stored_metric_settings
+from dbench.config.layers import Overrides, protocol_name
+from dbench.config.resolve import affects, resolve, stored_metric_settings, with_data
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import dataset_status, load_dataset, portable_source
 from dbench.datasets.dataset import Dataset

@@ -9,8 +9,8 @@ from dbench.execution import slurm
 from dbench.execution.dispatch import Dispatcher
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options
-from dbench.execution.wording import run_title
 from dbench.results.record import Record
+from dbench.results.wording import run_title
 from dbench.training.devices import choose_devices
 
 log = logging.getLogger(__name__)

@@ -25,9 +25,9 @@ from dbench.errors import InputError
 from dbench.execution.dispatch import Dispatcher
 from dbench.execution.jobs import Job
 from dbench.execution.options import RUNS_PER_GPU, WORKERS_PER_GPU, Options
-from dbench.execution.wording import run_title
 from dbench.files import write_text
 from dbench.plugins import load_listed
+from dbench.results.wording import run_title
 
 log = logging.getLogger(__name__)
 

@@ -18,11 +18,11 @@ import filelock
 
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
-from dbench.execution.wording import full_title
 from dbench.files import write_text
 from dbench.hashing import digest
 from dbench.results.record import Record
 from dbench.results.store import RECORD_NAME, RunFolder
+from dbench.results.wording import full_title
 
 State = Literal["finished", "running", "stopped", "planned", "failed"]
 

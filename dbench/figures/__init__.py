@@ -1,6 +1,6 @@
 """Figures of trained runs, as docs/figures.md shows them.
 
-Every file here is one figure, named as the file. It has one of
+Every public file here is one figure, named as the file. It has one of
 
     draw(run: TrainedRun) -> Figure, and perhaps animate(run) -> GIF frames
     compare(table: ScoreTable) -> {end of the file name: (title, Figure)}, across the rows of a table

@@ -4,9 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
-from dbench.figures.common.drawing import curve_figure, latent_name, line_style, user_text
-from dbench.figures.common.images import mosaic_figure
-from dbench.figures.common.run import TrainedRun
+from dbench.figures._drawing import curve_figure, latent_name, line_style, mosaic_figure, user_text
+from dbench.figures._run import TrainedRun
 from dbench.metrics.contract import NotApplicable
 
 _COUNT = 10

@@ -6,9 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from dbench.figures.common.drawing import colourings, latent_name, scatter_codes
-from dbench.figures.common.images import show_mosaic
-from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures._drawing import colourings, latent_name, scatter_codes, show_mosaic
+from dbench.figures._run import Encoded, TrainedRun
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dbench.figures.common.drawing import line_style, panels, use_log_scale_if_wide, user_text
+from dbench.figures._drawing import line_style, panels, use_log_scale_if_wide, user_text
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.tables import ScoreTable
-from dbench.reporting.text import differing_keys, file_name_part, labelled
 from dbench.results.row import Row
+from dbench.results.wording import differing_keys, file_name_part, labelled
 
 
 def compare(table: ScoreTable) -> dict[str, tuple[str, Figure]]:

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from dbench.figures.common.drawing import latent_name, user_text
-from dbench.figures.common.run import CODE_BINS, TrainedRun, information_shares
+from dbench.figures._drawing import latent_name, user_text
+from dbench.figures._run import CODE_BINS, TrainedRun, information_shares
 
 _MOST_ANNOTATED = 24
 

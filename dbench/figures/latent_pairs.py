@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.optimize import linear_sum_assignment
 
-from dbench.figures.common.drawing import colourings, scatter_codes
-from dbench.figures.common.run import Encoded, TrainedRun, information_shares
+from dbench.figures._drawing import colourings, scatter_codes
+from dbench.figures._run import Encoded, TrainedRun, information_shares
 from dbench.metrics.contract import NotApplicable
 
 _MOST_PAIRS = 6

@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dbench.figures.common.drawing import line_style, panels, use_log_scale_if_wide, user_text
-from dbench.figures.common.run import TrainedRun, read_history
+from dbench.figures._drawing import line_style, panels, use_log_scale_if_wide, user_text
+from dbench.figures._run import TrainedRun, read_history
 from dbench.metrics.contract import NotApplicable
 
 

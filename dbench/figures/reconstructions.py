@@ -4,9 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
-from dbench.figures.common.drawing import curve_figure, line_style
-from dbench.figures.common.images import mosaic_figure
-from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures._drawing import curve_figure, line_style, mosaic_figure
+from dbench.figures._run import Encoded, TrainedRun
 
 _COUNT = 10
 _CURVES = 8

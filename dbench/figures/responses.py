@@ -6,8 +6,8 @@ from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
 from dbench.datasets.dataset import Dataset
-from dbench.figures.common.drawing import latent_name, line_style, panels, user_text
-from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures._drawing import latent_name, line_style, panels, user_text
+from dbench.figures._run import Encoded, TrainedRun
 from dbench.metrics.columns import Floats, divide
 from dbench.metrics.contract import NotApplicable
 

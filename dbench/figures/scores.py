@@ -5,12 +5,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dbench.figures.common.drawing import line_style, panels, user_text
-from dbench.figures.common.run import read_history
+from dbench.figures._drawing import line_style, panels, user_text
+from dbench.figures._run import read_history
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.tables import ScoreTable
-from dbench.reporting.text import counted
+from dbench.results.wording import counted
 
 
 def compare(table: ScoreTable) -> dict[str, tuple[str, Figure]]:

@@ -8,10 +8,10 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dbench.figures.common.drawing import line_style, panels, user_text
+from dbench.figures._drawing import line_style, panels, user_text
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.tables import ScoreTable
-from dbench.reporting.text import file_name_part
+from dbench.results.wording import file_name_part
 
 
 def compare(table: ScoreTable) -> dict[str, tuple[str, Figure]]:

@@ -14,9 +14,17 @@ from PIL import Image, ImageDraw
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.figures.common.drawing import curve_figure, latent_name, line_style, number, paper_style, writing
-from dbench.figures.common.images import mosaic, mosaic_figure
-from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures._drawing import (
+    curve_figure,
+    latent_name,
+    line_style,
+    mosaic,
+    mosaic_figure,
+    number,
+    paper_style,
+    writing,
+)
+from dbench.figures._run import Encoded, TrainedRun
 from dbench.metrics.columns import Floats, standardise
 from dbench.metrics.contract import NotApplicable
 from dbench.models.contract import Model

@@ -10,8 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
-from dbench.metrics import extremes, validation
-from dbench.metrics.columns import Floats, is_live, standardise
+from dbench.metrics import validation
+from dbench.metrics.columns import OUTLIERS_AND_FILLERS, Floats, is_live, pull_in, standardise
 
 Method = Literal["pca", "ica"]
 Reduction = Literal["blocks", "pca", "ica"]
@@ -43,9 +43,7 @@ def reduced(
         blocks, method = np.arange(table.shape[1]).reshape(shape), method or "blocks"
     if method is None or not table.size:
         return {"codes": table, "code_blocks": blocks}
-    moved = extremes.pull_in(
-        table, extremes.OUTLIERS_AND_FILLERS
-    )  # or one row would take the first component
+    moved = pull_in(table, OUTLIERS_AND_FILLERS)  # or one row would take the first component
     # Neither the order of the rows nor the number of threads may change the rounding.
     order = np.argsort(table.view(f"V{table[0].nbytes}")[:, 0])
     with threadpool_limits(limits=1):

@@ -8,15 +8,21 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.metrics import extremes, notices, validation
+from dbench.metrics import notices, validation
 from dbench.metrics.columns import (
+    BINS,
+    OUTLIERS,
+    OUTLIERS_AND_FILLERS,
     Floats,
     Indices,
     cut_by_count,
     cut_into_bins,
+    hides_information,
+    is_crowded,
     is_grid,
     is_live,
     is_whole,
+    pull_in,
     relabel,
     standardise,
 )
@@ -87,7 +93,7 @@ class Representation:
         self._set_factors(factors)
         if self.raw_codes is not None:
             raw_codes = validation.matching_table("raw_codes", self.raw_codes, rows)
-            extremes.pull_in(raw_codes, extremes.OUTLIERS_AND_FILLERS, self.factors)
+            pull_in(raw_codes, OUTLIERS_AND_FILLERS, self.factors)
             self._set(raw_codes=raw_codes)
         if self.squared_errors is not None:
             errors = validation.matching_table("squared_errors", self.squared_errors, rows)
@@ -146,17 +152,15 @@ class Representation:
     def crowded_factors(self) -> list[str]:
         """Those that bins of equal width cannot resolve, so that they get bins of equal counts."""
         factors = zip(self.factor_names, self.factors.T, strict=True)
-        return [
-            name for name, one in factors if name not in self.categorical_factors and extremes.is_crowded(one)
-        ]
+        return [name for name, one in factors if name not in self.categorical_factors and is_crowded(one)]
 
     @cached_property
     def crowded_codes(self) -> list[int]:
         """Likewise."""
         if not self.n_factors:
             return []
-        labels = self.factor_labels("binned", extremes.BINS)
-        return [index for index, code in enumerate(self.codes.T) if extremes.hides_information(code, labels)]
+        labels = self.factor_labels("binned", BINS)
+        return [index for index, code in enumerate(self.codes.T) if hides_information(code, labels)]
 
     def code_labels(self, bins: int, binning: Binning = "equal_width") -> Indices:
         """L x N: the bin of each code."""
@@ -237,12 +241,12 @@ class Representation:
             name: farthest
             for column, name in enumerate(names)
             if name not in categorical
-            for farthest in extremes.pull_in(factors[:, column : column + 1], extremes.OUTLIERS).values()
+            for farthest in pull_in(factors[:, column : column + 1], OUTLIERS).values()
         }
         intact = factors[:, [name not in moved for name in names]]
         self._set(
             extreme_factors=moved,
-            extreme_codes=extremes.pull_in(codes, extremes.OUTLIERS_AND_FILLERS, intact),
+            extreme_codes=pull_in(codes, OUTLIERS_AND_FILLERS, intact),
         )
 
     def _set_factors(self, factors: Floats) -> None:

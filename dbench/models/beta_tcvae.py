@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context
-from dbench.models.divergences import log_densities, total_correlation
+from dbench.models.penalties import log_densities, total_correlation
 from dbench.models.vae import VAE, Posterior
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat

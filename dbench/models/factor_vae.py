@@ -4,7 +4,7 @@ from torch.nn.functional import softplus
 
 from dbench.models.contract import Context, Losses
 from dbench.models.vae import VAE
-from dbench.networks.linear import Linear
+from dbench.networks.layers import Linear
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat, PositiveFloat, PositiveInt
 

@@ -10,7 +10,7 @@ from dbench.hashing import digest
 from dbench.metrics.reduction import Method
 from dbench.models.contract import PRETRAINED, Context, Model, TrainingImages
 from dbench.networks.features import FeatureCache, sharing_features
-from dbench.networks.reducer import Reducer
+from dbench.networks.pca import Reducer
 from dbench.training.checkpoints import checksum
 
 # Settings of these names are taken to leave the features alone, so rows that differ in them share a cache.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context
-from dbench.models.curvature import directional_variances, random_signs
+from dbench.models.penalties import directional_variances, random_signs
 from dbench.models.vae import VAE, Posterior
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context
-from dbench.models.divergences import Kernel, mmd
+from dbench.models.penalties import Kernel, mmd
 from dbench.models.vae import VAE, Posterior
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from dbench.metrics.reduction import Method
 from dbench.models.contract import Context, Model, TrainingImages
 from dbench.networks.observation import Components
-from dbench.networks.reducer import Reducer
+from dbench.networks.pca import Reducer
 from dbench.registry import register_model
 
 _FITTED_IMAGES = 20_000

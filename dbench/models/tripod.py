@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from dbench.models.contract import Context, Losses
-from dbench.models.curvature import directional_variances, random_signs
-from dbench.models.divergences import log_densities, total_correlation
-from dbench.models.quantised import QuantisedAutoencoder, clipping, straight_through
+from dbench.models.penalties import directional_variances, log_densities, random_signs, total_correlation
+from dbench.models.qlae import QuantisedAutoencoder, clipping, straight_through
 from dbench.registry import register_model
 from dbench.settings import AtLeastTwo, NonNegativeFloat, PositiveInt
 

@@ -3,7 +3,7 @@ from torch import Tensor
 
 from dbench.models.ae import Autoencoder
 from dbench.models.contract import Context, Losses
-from dbench.models.divergences import Kernel, mmd
+from dbench.models.penalties import Kernel, mmd
 from dbench.registry import register_model
 from dbench.settings import NonNegativeFloat
 

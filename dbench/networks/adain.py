@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dbench.networks.blocks import Canvas, Widths
-from dbench.networks.family import Networks
+from dbench.networks.family import Canvas, Networks, Widths
 from dbench.registry import register_networks
 from dbench.settings import PositiveInt
 

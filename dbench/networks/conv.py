@@ -8,11 +8,8 @@ from typing import Literal
 from torch import nn
 
 from dbench.errors import InputError
-from dbench.networks.batch_norm import BatchNorm2d
-from dbench.networks.blocks import Canvas, Widths
-from dbench.networks.convolution import Conv2d, ConvTranspose2d
-from dbench.networks.family import Networks
-from dbench.networks.linear import Linear
+from dbench.networks.family import Canvas, Networks, Widths
+from dbench.networks.layers import BatchNorm2d, Conv2d, ConvTranspose2d, Linear
 from dbench.registry import register_networks
 from dbench.settings import Fraction, NonNegativeInt, PositiveInt
 

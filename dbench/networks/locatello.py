@@ -5,10 +5,8 @@ import math
 
 from torch import nn
 
-from dbench.networks.blocks import Canvas
-from dbench.networks.convolution import Conv2d, ConvTranspose2d
-from dbench.networks.family import Networks
-from dbench.networks.linear import Linear
+from dbench.networks.family import Canvas, Networks
+from dbench.networks.layers import Conv2d, ConvTranspose2d, Linear
 from dbench.registry import register_networks
 
 _CHANNELS = (32, 32, 64, 64)

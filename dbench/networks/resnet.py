@@ -5,10 +5,8 @@ import math
 
 from torch import Tensor, nn
 
-from dbench.networks.blocks import Canvas, dense_blocks
-from dbench.networks.convolution import ConvTranspose2d
-from dbench.networks.family import Networks
-from dbench.networks.linear import Linear
+from dbench.networks.family import Canvas, Networks, dense_blocks
+from dbench.networks.layers import ConvTranspose2d, Linear
 from dbench.registry import register_networks
 from dbench.settings import PositiveInt
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 from dbench.errors import InputError
 from dbench.reporting.tables import ScoreTable, build_tables, compatible, scoring_of
-from dbench.reporting.text import printable, shortened
 from dbench.results.record import Record, UnreadableRecord, read_record
 from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
 from dbench.results.searches import is_own_row, replaced_winners, settings_tried, without_search
 from dbench.results.store import RunFolder, find_runs
+from dbench.results.wording import printable, shortened
 
 _MAX_PICTURE_BYTES = 4 * 2**20
 _MAX_PICTURE_SIDE = 4096

@@ -12,9 +12,9 @@ from dbench.config.spec import plain
 from dbench.errors import InputError, suggest
 from dbench.reporting import significance
 from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
-from dbench.reporting.text import format_number, format_summary
 from dbench.reporting.views import Cell, TableView
 from dbench.results.row import NO_STEPS, OWN_NETWORKS, Row, prefixed
+from dbench.results.wording import format_number, format_summary
 
 # A row -> the defaults of its settings, by gin name. A record leaves out those that were added later.
 Defaults = Callable[[Row], Mapping[str, Any]]

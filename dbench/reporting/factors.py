@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from dbench.metrics.verdicts import FactorValues, Verdict, verdicts
-from dbench.reporting.text import counted, format_summary
 from dbench.reporting.views import Cell, TableView
 from dbench.results.row import Row, summarise
+from dbench.results.wording import counted, format_summary
 
 _LEAST_SHOWN = 0.05  # a latent that predicts less was only left over
 _NOTE = "alone: R² of the factor from its matched latent, on held-out rows. together: from all latents."

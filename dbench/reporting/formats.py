@@ -18,9 +18,9 @@ from markupsafe import Markup
 
 from dbench.reporting.pages import FOLDER, Leaderboard, reproduce_command
 from dbench.reporting.tables import Mark, ScoreTable, reference_scores
-from dbench.reporting.text import format_settings, printable
 from dbench.reporting.views import TableView
 from dbench.results.row import Row, prefixed
+from dbench.results.wording import format_settings, printable
 
 _ACTIVE_IN_MARKDOWN = re.compile(
     r"""[\\`*\[\]|~$#@{}]

@@ -11,9 +11,9 @@ from scipy.stats import rankdata
 from dbench.hashing import digest
 from dbench.reporting.published import DATASET_PAIRS, PAPER_SCORES
 from dbench.reporting.tables import ScoreTable, compatible
-from dbench.reporting.text import distinct_labels, format_mean, labelled
 from dbench.reporting.views import SMOKE_WARNING, Cell, TableView
 from dbench.results.row import Row, code_facts
+from dbench.results.wording import distinct_labels, format_mean, labelled
 
 # A model across datasets: its label and its code.
 Entrant = tuple[str, int, str]

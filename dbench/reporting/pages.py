@@ -13,9 +13,9 @@ from dbench.reporting.collection import RECORDS, Collection
 from dbench.reporting.factors import row_factors
 from dbench.reporting.overview import overview_views
 from dbench.reporting.tables import ScoreTable
-from dbench.reporting.text import counted, format_parameters, format_search, format_seeds, format_settings
 from dbench.reporting.views import TableView
 from dbench.results.row import Row, code_facts, prefixed
+from dbench.results.wording import counted, format_parameters, format_search, format_seeds, format_settings
 
 FOLDER = "tables"
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)

@@ -17,7 +17,7 @@ from matplotlib.ticker import LogLocator
 from PIL import Image
 
 from dbench.reporting.tables import REFERENCE_LABELS, ScoreColumn, ScoreTable, reference_scores
-from dbench.reporting.text import labelled, printable, shortened
+from dbench.results.wording import labelled, printable, shortened
 
 _MOST_ACROSS = 4
 _MOST_PANELS = 24

@@ -15,9 +15,9 @@ from dbench.hashing import digest
 from dbench.metrics.contract import USUAL_RULES
 from dbench.reporting.published import PAPER_SCORES
 from dbench.reporting.significance import LEVEL, corrected_p_values
-from dbench.reporting.text import differing_keys, distinct_labels, file_name_part, number_format
 from dbench.results.record import Record
 from dbench.results.row import Row, Summary, code_facts, prefixed
+from dbench.results.wording import differing_keys, distinct_labels, file_name_part, number_format
 
 # How scores were computed. Two of these are compatible if they agree wherever both have an entry.
 Scoring = dict[tuple[str, str], str]

@@ -9,9 +9,9 @@ from tabulate import tabulate
 from dbench.reporting import views
 from dbench.reporting.factors import row_factors
 from dbench.reporting.tables import ScoreTable, build_tables
-from dbench.reporting.text import printable
 from dbench.reporting.views import TableView
 from dbench.results.record import Record
+from dbench.results.wording import printable
 
 WIDTH = 120
 _LABEL_WIDTH = 36

@@ -6,11 +6,13 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from dbench.datasets.look_alikes import original
 from dbench.errors import InputError, suggest
+from dbench.registry import original
 from dbench.reporting import published
 from dbench.reporting.tables import REFERENCE_LABELS, Mark, ScoreColumn, ScoreTable, reference_scores
-from dbench.reporting.text import (
+from dbench.results.record import Record
+from dbench.results.row import NO_STEPS, OWN_NETWORKS, UDR, Row
+from dbench.results.wording import (
     ABSENT,
     format_duration,
     format_number,
@@ -18,8 +20,6 @@ from dbench.reporting.text import (
     format_summary,
     shortened,
 )
-from dbench.results.record import Record
-from dbench.results.row import NO_STEPS, OWN_NETWORKS, UDR, Row
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
 _MEANS_NOTE = "Mean ± standard error over all n seeds, with no selection."

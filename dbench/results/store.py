@@ -1,14 +1,17 @@
 """Where runs live: OUT/dataset/protocol/model-configuration/seed-N/."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
-from dbench.results.record import Record, read_record
+from dbench.files import remove_partial_files, replacing, write_text
+from dbench.results.record import Record, read_json, read_record
 
 RECORD_NAME = "result.json"
 _TRIALS_MARK = ".trials"
@@ -115,3 +118,30 @@ def _recorded_folders(top: Path) -> Iterator[Path]:
             below.clear()
         elif RECORD_NAME in names:
             yield Path(folder)
+
+
+_INDEX = "index.json"
+
+
+def keep_copies(folder: RunFolder, sources: dict[str, dict[str, bytes]]) -> None:
+    """`sources` has the files of each kind of plugin, by their paths. The first is the one to load."""
+    if not (sources := {kind: files for kind, files in sources.items() if files}):
+        return
+    for kind, files in sources.items():
+        for name, text in files.items():
+            path = folder.plugins / kind / name
+            remove_partial_files(path.parent)
+            with replacing(path) as temporary:
+                temporary.write_bytes(text)
+    remove_partial_files(folder.plugins)
+    index = {kind: f"{kind}/{next(iter(files))}" for kind, files in sources.items()}
+    write_text(folder.plugins / _INDEX, json.dumps(index, indent=1) + "\n")
+
+
+def find_copy(folder: RunFolder, kind: str) -> Path | None:
+    """The file to give to --plugin, if the run has it."""
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        path = folder.plugins / read_json(folder.plugins / _INDEX, megabytes=1)[kind]
+        if path.is_file() and path.resolve().is_relative_to(folder.plugins.resolve()):
+            return path
+    return None

@@ -1,7 +1,7 @@
-"""A user's decoder or encoder as a function of NumPy arrays, computed as precisely as it allows."""
+"""A user's decoder or encoder as a checked function of NumPy arrays, and its central differences."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,48 @@ from torch import Tensor, nn
 
 from dbench.errors import InputError
 from dbench.evaluation.encoders import evaluating
-from dbench.metrics.columns import Floats
+from dbench.metrics.columns import Floats, is_whole
+from dbench.metrics.validation import Blocks, checked_blocks
 from dbench.models.contract import Model
-from dbench.theory.arguments import as_floats
+
+_SMALLEST_STEP = 1e-4
+
+
+def as_floats(values: Any) -> Floats:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().double().numpy()
+    return np.array(values, dtype=np.float64)
+
+
+def checked_points(what: str, points: Any) -> Floats:
+    try:
+        table = as_floats(points)
+    except (TypeError, ValueError):
+        table = np.empty(0)
+    if table.ndim != 2 or not table.size or not np.isfinite(table).all():
+        raise InputError(f"{what} must be a table of finite numbers with one row for each point, N x L.")
+    return table
+
+
+def checked_partition(what: str, blocks: Any, count: int) -> Blocks:
+    """None gives each column its own block."""
+    partition = checked_blocks(what, blocks, count) or tuple((column,) for column in range(count))
+    if sum(map(len, partition)) != count:
+        raise InputError(f"{what} is {blocks!r}. It must hold each of the columns 0 to {count - 1} once.")
+    return partition
+
+
+def declared_blocks(function: Any) -> Blocks | None:
+    """The `latent_blocks` of a model, or of the model whose method this is."""
+    return getattr(getattr(function, "__self__", function), "latent_blocks", None)
+
+
+def steps_for(points: Floats, step: float) -> Floats:
+    """`step` standard deviations of each column, or `step` itself for a column that does not vary."""
+    if not _SMALLEST_STEP <= step <= 1:
+        raise InputError(f"step must be from {_SMALLEST_STEP} to 1 standard deviation, not {step}.")
+    return step * np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
+
 
 Function = Callable[[Floats], Floats]
 
@@ -117,3 +156,54 @@ def _require_independent_rows(what: str, function: Function, examples: Floats) -
             f"The {what}'s output for a point is random, or depends on the rest of the batch. Call .eval() on "
             "its modules, or pass the module itself."
         )
+
+
+# Central differences, which are not divided by their steps, so that each latent's unit drops out.
+#
+# Autograd would not do: a ReLU network's exact Hessian is zero almost everywhere, however it couples its inputs.
+
+
+# A difference counts as real when it is this many times what rounding would give.
+NOISE_MARGIN = 4.0
+# A second difference weighs its outputs by (1, -2, 1) or (1, -1, -1, 1), and so their noise by at most this.
+SECOND_NOISE_GAIN = 6**0.5
+
+_PROBED_POINTS = 16
+_PROBE_SHARE = 1 / 256
+_FOURTH_DIFFERENCE = np.array([1, -4, 6, -4, 1]) / 70**0.5
+
+
+def first_differences(function: Function, point: Floats, steps: Floats) -> Floats:
+    """L x outputs: f(z + h_i/2) - f(z - h_i/2)."""
+    half = np.diag(steps) / 2
+    above, below = function(point + np.concatenate([half, -half])).reshape(2, len(steps), -1)
+    return above - below
+
+
+def second_differences(
+    function: Function, point: Floats, steps: Floats, pairs: Sequence[tuple[int, int]]
+) -> Floats:
+    """pairs x outputs: the first difference along i of the first difference along j."""
+    one, other = (np.diag(steps) / 2)[np.array(pairs).T]
+    corners = np.concatenate([one + other, one - other, other - one, -one - other])
+    both, first, second, neither = function(point + corners).reshape(4, len(pairs), -1)
+    return (both - first) - (second - neither)
+
+
+def rounding_noise(function: Function, points: Floats, steps: Floats) -> Floats:
+    """The sd of each output's rounding error, whatever precision the function works in.
+
+    A fourth difference over a tiny distance holds nothing else (Moré and Wild's estimate of computational noise).
+    """
+    rng = np.random.default_rng(0)
+    squares, seen = [], []
+    for point in points[np.linspace(0, len(points) - 1, _PROBED_POINTS, dtype=int)]:
+        direction = _PROBE_SHARE * steps * rng.uniform(0.5, 1, len(steps))
+        start = point + steps * rng.uniform(-0.5, 0.5, len(steps))
+        outputs = function(start + np.arange(5)[:, None] * direction).reshape(5, -1)
+        least = np.finfo(np.float64).eps * outputs[0]
+        squares.append((_FOURTH_DIFFERENCE @ (outputs - outputs[0])) ** 2 + least**2)
+        seen.append(outputs[0])
+    if is_whole(np.array(seen)):  # uint8 pixels: levels lie too far apart for the probes to cross
+        return (np.ptp(seen, axis=0) > 0) / 12**0.5
+    return np.sqrt(np.mean(squares, axis=0))

@@ -1,21 +1,114 @@
-"""Training images as batches on a device."""
+"""Training data as batches on a device: images, or their principal components, each fitted and projected once."""
 
+import hashlib
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
-from dbench.datasets.cache import cached_array
+from dbench.datasets.cache import cached_array, cached_images
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid, Grouping
+from dbench.errors import InputError
 from dbench.hashing import digest, stream_seed
 from dbench.models.contract import Groups
-from dbench.networks.observation import Components, Observation
+from dbench.networks.observation import TOTAL_VARIANCE, Components, Observation
+from dbench.networks.pca import READINGS, principal_axes
 from dbench.networks.pixels import to_unit_range
-from dbench.training import projection
 from dbench.training.devices import has_room_for
+
+# Raise it when the same images would give another projection.
+_VERSION = 1
+_FITTED_IMAGES = 20_000
+_BATCH_VALUES = 2**22
+_MAX_AXES_VALUES = 2**27
+
+
+def component_count(dataset: Dataset, wanted: int) -> int:
+    """`wanted`, or as many as the training images can span."""
+    pixels = math.prod(dataset.image_shape)
+    count = max(1, min(wanted, pixels, min(len(dataset.training_rows), _FITTED_IMAGES) - 1))
+    if count * pixels > _MAX_AXES_VALUES:
+        raise InputError(
+            f"{count} components of {pixels:,} values each pass the limit of {_MAX_AXES_VALUES:,} values in all. "
+            "Make the images smaller, as with `dbench data import --resize 256`."
+        )
+    return count
+
+
+def fit_components(components: Components, dataset: Dataset) -> None:
+    """Give `components` the projection of the training images. No factor is read, and no seed has a say."""
+    rows = np.sort(np.random.default_rng(0).permutation(dataset.training_rows)[:_FITTED_IMAGES])
+    fitted_on = digest([dataset.fingerprint, rows.tolist(), components.count])
+    key = f"{dataset.name}-axes-v{_VERSION}-{fitted_on[:16]}"
+    stored = torch.from_numpy(cached_array(key, lambda: _fitted(dataset, rows, components.count)))
+    components.adopt(mean=stored[0, 1:], axes=stored[1:, 1:], unit=stored[0, 0], variances=stored[1:, 0])
+
+
+def _projection_key(components: Components, dataset: Dataset) -> str:
+    """By the axes themselves, so that a run resumed on another machine goes on with its own."""
+    axes = hashlib.sha256(components.axes.cpu().numpy().data).hexdigest()
+    return digest([dataset.fingerprint, axes, components.unit.item()])
+
+
+def project(components: Components, dataset: Dataset) -> np.ndarray:
+    """Every image of `dataset` as `components` observes it: a memory map that all workers share."""
+    on_cpu = Components(components.image_shape, components.count, steps=1)
+    on_cpu.load_state_dict(components.state_dict())
+
+    def slabs() -> Iterator[np.ndarray]:
+        with _one_thread():
+            for images in _batches(dataset, np.arange(len(dataset))):
+                yield on_cpu.observe(images).numpy().view(np.uint8)
+
+    key = f"{dataset.name}-components-v{_VERSION}-{_projection_key(on_cpu, dataset)[:16]}"
+    return np.asarray(cached_images(key, (len(dataset), 1, 4 * components.count), slabs)).view(np.float32)
+
+
+def _fitted(dataset: Dataset, rows: np.ndarray, count: int) -> np.ndarray:
+    """One array, as the cache wants: the unit beside the mean, then each variance beside its axis."""
+    title, total = f"Fitting {count} components", (READINGS + 2) * len(rows)
+    with _one_thread(), tqdm(total=total, desc=title, unit=" images", delay=1) as progress:
+
+        def batches() -> Iterator[Tensor]:
+            for images in _batches(dataset, rows):
+                yield images.permute(0, 2, 3, 1).flatten(1)
+                progress.update(len(images))
+
+        # In float64, as real values may be of any size.
+        mean = sum((batch.sum(0, dtype=torch.float64) for batch in batches()), torch.zeros(())) / len(rows)
+        variance = sum((batch - mean).square().sum().item() for batch in batches()) / len(rows)
+        if not variance:
+            raise InputError(
+                f"The training images of {dataset.name} are all the same, so they have no components. "
+                "Check them with `dbench data info`."
+            )
+        centre, unit = mean.float(), math.sqrt(variance / TOTAL_VARIANCE)
+        axes, squares = principal_axes(lambda: (batch.sub_(centre).div_(unit) for batch in batches()), count)
+    return np.block([[unit, mean.numpy()], [squares.numpy()[:, None] / len(rows), axes.numpy()]]).astype("f4")
+
+
+def _batches(dataset: Dataset, rows: np.ndarray) -> Iterator[Tensor]:
+    size = max(16, _BATCH_VALUES // math.prod(dataset.image_shape))
+    for start in range(0, len(rows), size):
+        yield to_unit_range(torch.from_numpy(dataset.images(rows[start : start + size])))
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums round differently at another thread count, and every run's weights would follow."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
 
 _UPLOAD_BYTES = 2**26
 
@@ -32,14 +125,14 @@ class DeviceImages:
 
     def fit(self, observation: Observation) -> None:
         if isinstance(observation, Components):
-            projection.fit(observation, self._dataset)
+            fit_components(observation, self._dataset)
 
     def observed(self, observation: Observation) -> "DeviceImages":
         """The same rows, as a fitted `observation` has them. Runs with one projection share one copy."""
         if not isinstance(observation, Components):
             return self
-        if (key := projection.identity(observation, self._dataset)) not in self._projected:
-            coefficients = projection.coefficients(observation, self._dataset)
+        if (key := _projection_key(observation, self._dataset)) not in self._projected:
+            coefficients = project(observation, self._dataset)
             self._projected[key] = _DeviceCoefficients(self._dataset, self._rows, self.device, coefficients)
         return self._projected[key]
 

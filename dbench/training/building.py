@@ -20,9 +20,8 @@ from dbench.networks.family import Networks
 from dbench.networks.observation import BernoulliPixels, ComponentNetworks, Components, Observation
 from dbench.registry import MODELS, NETWORKS
 from dbench.settings import resolve_settings
-from dbench.training.batches import read_images
+from dbench.training.batches import component_count, read_images
 from dbench.training.devices import device_of
-from dbench.training.projection import component_count
 
 # A model's own parameters, such as gains and codebooks, count as networks beyond this share of the protocol's.
 _OWN_SHARE = 0.1

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError, suggest
+from dbench.evaluation.references import informative_codes, udr
 from dbench.evaluation.representations import NonFiniteOutput, represent_model, scored_rows
 from dbench.evaluation.trained import load_weights
-from dbench.evaluation.udr import informative_codes, udr
 from dbench.execution.jobs import Job
 from dbench.files import write_text
 from dbench.hashing import digest

@@ -7,7 +7,7 @@ from PIL import Image
 
 import dbench
 from dbench.cli.main import main
-from dbench.figures.common.plotting import figure_names
+from dbench.figures._plotting import figure_names
 
 PLUGIN = """
 import dbench

@@ -1,6 +1,6 @@
 import pytest
 
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.errors import InputError
 
 CLEAN = "# Réglages\ndae.alpha = 0.05\ntraining.betas = (0.8,\n  0.5)\n"

@@ -5,8 +5,7 @@ from dataclasses import FrozenInstanceError, replace
 import pytest
 
 from dbench.config.gin_reader import BUILT_IN, read_file
-from dbench.config.layers import built_in_files
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides, built_in_files
 from dbench.config.resolve import affects, resolve
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError

@@ -5,7 +5,7 @@ import pytest
 
 import dbench
 from dbench.cli.main import main
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.contributing.checks.conformance import check_models
 from dbench.registry import MODELS
 

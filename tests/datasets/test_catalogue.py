@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dbench.config.scoring import dataset_settings
+from dbench.config.resolve import dataset_settings
 from dbench.datasets.cache import cache_key, cached_images
 from dbench.datasets.catalogue import (
     dataset_status,

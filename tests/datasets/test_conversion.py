@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from dbench.datasets import downloads as downloads_module
+from dbench.datasets import sources as downloads_module
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.catalogue import load_dataset, register_dataset
 from dbench.datasets.conversion import Contents, converted_dataset

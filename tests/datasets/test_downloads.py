@@ -7,10 +7,9 @@ import socket
 import numpy as np
 import pytest
 
-from dbench.datasets import downloads as downloads_module
+from dbench.datasets import sources as downloads_module
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.downloads import fetch
-from dbench.datasets.sources import SourceFile
+from dbench.datasets.sources import SourceFile, fetch
 from dbench.errors import InputError
 from tests.datasets.official_files import write_shapes3d
 

@@ -15,8 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from dbench.datasets import transfer
-from dbench.datasets.downloads import fetch
-from dbench.datasets.sources import SourceFile
+from dbench.datasets.sources import SourceFile, fetch
 from dbench.errors import InputError
 from dbench.version import __version__
 from tests.execution.stage import wait_until
@@ -205,7 +204,7 @@ def test_an_answer_that_is_compressed_unasked_is_unpacked(server):
 def test_a_killed_process_leaves_a_download_to_resume(server, downloads):
     released = threading.Event()
     server.answers = [lambda *request: (send(most=3 * CHUNK)(*request), released.wait(60)), send()]
-    code = f"from dbench.datasets.downloads import SourceFile, fetch; fetch({UNCHECKED!r})"
+    code = f"from dbench.datasets.sources import SourceFile, fetch; fetch({UNCHECKED!r})"
     unfinished = downloads / "file.bin.unfinished"
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
         try:

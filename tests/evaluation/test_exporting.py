@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import dbench
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.config.resolve import resolve, with_data
 from dbench.datasets.outline import outline_of
 from dbench.errors import InputError

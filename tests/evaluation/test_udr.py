@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dbench.datasets.dataset import grid_factors
-from dbench.evaluation.udr import informative_codes, relative_strength, udr
+from dbench.evaluation.references import informative_codes, relative_strength, udr
 from tests.support import grid_dataset
 
 FACTORS = grid_factors((10, 10)).astype(float)

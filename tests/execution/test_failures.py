@@ -11,7 +11,7 @@ import pytest
 from dbench.cli.main import main
 from dbench.errors import InputError
 from dbench.execution import life
-from dbench.execution.progress import Progress
+from dbench.execution.dispatch import Progress
 from tests.execution.stage import ALL_STEPS, STEPS
 
 

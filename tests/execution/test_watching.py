@@ -10,7 +10,7 @@ import torch
 
 import dbench
 from dbench.cli.main import main
-from dbench.evaluation import unfinished
+from dbench.evaluation import trained
 from dbench.models.contract import Losses
 from dbench.training.history import History
 
@@ -60,11 +60,9 @@ def test_the_last_watched_scores_are_the_final_ones_for_a_model_that_calibrates(
 
 
 def test_scoring_is_off_the_clock(stage, monkeypatch):
-    clock, skipped, score = time.monotonic, [], unfinished.score_representation
+    clock, skipped, score = time.monotonic, [], trained.score_representation
     monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(skipped))
-    monkeypatch.setattr(
-        unfinished, "score_representation", lambda *given: skipped.append(1e6) or score(*given)
-    )
+    monkeypatch.setattr(trained, "score_representation", lambda *given: skipped.append(1e6) or score(*given))
     assert stage.serially("--score-every", 10) == 0
     assert len(skipped) == 2
     assert 0 < stage.record(0)["timings"]["training_seconds"] < 1e6

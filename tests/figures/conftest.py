@@ -6,8 +6,8 @@ import torch
 
 from dbench.config.spec import Training
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.figures.common.drawing import paper_style
-from dbench.figures.common.run import Encoded, TrainedRun
+from dbench.figures._drawing import paper_style
+from dbench.figures._run import Encoded, TrainedRun
 from dbench.models.contract import Context, Model
 from dbench.results.store import RunFolder
 

@@ -4,7 +4,7 @@ import pytest
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.figures import hyperparameter
-from dbench.figures.common.plotting import choose_seeds
+from dbench.figures._plotting import choose_seeds
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.tables import build_tables
 from dbench.results.record import failed_record, new_record

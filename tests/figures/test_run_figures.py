@@ -19,9 +19,8 @@ from dbench.figures import (
     responses,
     traversals,
 )
-from dbench.figures.common.drawing import number, save_figure
-from dbench.figures.common.images import as_rgb
-from dbench.figures.common.run import Encoded
+from dbench.figures._drawing import as_rgb, number, save_figure
+from dbench.figures._run import Encoded
 from dbench.metrics.contract import NotApplicable
 
 MATHTEXT = r"_$\nope{$"

@@ -9,9 +9,9 @@ from sklearn.feature_selection import mutual_info_classif
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, KFold
 
+from dbench.metrics.dci import OutOfBag, forest
 from dbench.metrics.infomec import neighbour_information
-from dbench.metrics.strata import Strata
-from dbench.metrics.trees import OutOfBag, forest
+from dbench.metrics.intervention import Strata
 from tests.metrics.examples import grid, noisy, report, scores, value
 
 TORUS = grid(8, 8)

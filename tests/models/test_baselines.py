@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from dbench.models.divergences import log_densities, mmd, total_correlation
 from dbench.models.factor_vae import shuffle_columns
 from dbench.models.lsbd_vae import circle_kl, diffuse
+from dbench.models.penalties import log_densities, mmd, total_correlation
 from dbench.models.vae import Posterior
 from tests.support import CPU, Trainer, grid_dataset, model_for, random_images, trained, training_images
 

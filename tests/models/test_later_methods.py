@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from dbench.models.ada_vae import pair_divergences
-from dbench.models.curvature import directional_variances, random_signs
 from dbench.models.hfs import hausdorff
 from dbench.models.lsbd_vae_labelled import aligned
+from dbench.models.penalties import directional_variances, random_signs
 from dbench.models.tripod import kernel_multiinformation
 from tests.models.test_baselines import FIRST_STEP, KL, POSTERIOR, close, table
 from tests.support import CPU, Trainer, grid_dataset, model_for, random_images

@@ -8,7 +8,7 @@ from torch import nn
 from dbench.config.gin_reader import BUILT_IN, read_file
 from dbench.errors import InputError
 from dbench.networks.conv import ConvNetworks
-from dbench.networks.conv_dense import ConvDenseNetworks
+from dbench.networks.dense import ConvDenseNetworks
 from dbench.networks.pixels import cross_entropy, to_unit_range
 from dbench.registry import NETWORKS
 from dbench.settings import declared_settings, resolve_settings

@@ -8,10 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from dbench.networks.batch_norm import BatchNorm2d
-from dbench.networks.convolution import Conv2d, ConvTranspose2d
 from dbench.networks.dispatch import stock_layers
-from dbench.networks.linear import Linear
+from dbench.networks.layers import BatchNorm2d, Conv2d, ConvTranspose2d, Linear
 
 # One case for each fast path: our class, PyTorch's, their arguments, and the shape of an input.
 CASES = {
@@ -88,7 +86,7 @@ def test_any_memory_layout(case):
 @pytest.mark.parametrize("lanes", [8, 16])
 @pytest.mark.parametrize("classes", [(Conv2d, nn.Conv2d), (ConvTranspose2d, nn.ConvTranspose2d)])
 def test_convolutions_of_random_geometry(classes, lanes, monkeypatch):
-    monkeypatch.setattr("dbench.networks.convolution._LANES", lanes)
+    monkeypatch.setattr("dbench.networks.layers._LANES", lanes)
     ours, theirs = classes
     draw = random.Random(0)
     torch.manual_seed(0)

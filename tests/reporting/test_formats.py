@@ -16,7 +16,7 @@ from dbench.reporting.formats import escape_markdown
 from dbench.reporting.pages import reproduce_command
 from dbench.reporting.pictures import boxplot_figure, cost_figure
 from dbench.reporting.tables import build_tables
-from dbench.reporting.text import printable
+from dbench.results.wording import printable
 from tests.reporting.records import MARKUP, record, seeds
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])

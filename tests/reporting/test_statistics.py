@@ -8,8 +8,8 @@ from scipy import stats
 from dbench.reporting import significance
 from dbench.reporting.comparison import difference_of
 from dbench.reporting.tables import ScoreColumn, marks
-from dbench.reporting.text import format_mean, format_seeds
 from dbench.results.row import Row, Summary, summarise
+from dbench.results.wording import format_mean, format_seeds
 
 
 def samples(seed):

@@ -14,13 +14,13 @@ from torch import nn
 
 import dbench
 from dbench.cli.main import main
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.config.resolve import resolve, with_data
 from dbench.config.spec import Training
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.dataset import Dataset
 from dbench.networks.observation import Components
-from dbench.training import projection
+from dbench.training import batches
 from dbench.training.batches import read_images
 from dbench.training.building import build_model, build_observation
 from dbench.training.loop import Trainer
@@ -67,7 +67,7 @@ def low_rank(count=200, shape=(6, 5, 3), seed=0, **fields):
 
 def fitted(dataset, count=8):
     components = build_observation(Training(components=count, reconstruction="squared_error"), dataset)
-    projection.fit(components, dataset)
+    batches.fit_components(components, dataset)
     return components
 
 
@@ -89,7 +89,7 @@ def test_the_projection_is_that_of_an_exact_decomposition():
     flat = dataset.pixels.reshape(len(dataset), -1) / 255
     left, values, right = np.linalg.svd(flat - flat.mean(0), full_matrices=False)
     components = fitted(dataset)
-    observed = torch.tensor(projection.coefficients(components, dataset))
+    observed = torch.tensor(batches.project(components, dataset))
     restored = components.restore(observed).permute(0, 2, 3, 1).flatten(1)
     assert restored.numpy() == pytest.approx(flat.mean(0) + left[:, :8] * values[:8] @ right[:8], abs=1e-4)
     shares = values[:8] ** 2 / (values**2).sum()
@@ -137,8 +137,8 @@ def test_real_values_of_any_size_are_observed_alike(scale, offset):
         Dataset(one, np.zeros((200, 0)), (), str(one.max()), "values")
         for one in (values, values * scale + offset)
     )
-    expected = projection.coefficients(fitted(plain), plain)
-    assert projection.coefficients(fitted(scaled), scaled) == pytest.approx(expected, abs=0.01)
+    expected = batches.project(fitted(plain), plain)
+    assert batches.project(fitted(scaled), scaled) == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -190,7 +190,7 @@ def test_a_resumed_run_keeps_its_projection_where_a_new_fit_would_differ(monkeyp
     next(step for step in stopped.steps(training_images(dataset)) if step == 3)
     state = copy.deepcopy(stopped.state())
     shutil.rmtree(cache_folder())
-    monkeypatch.setattr(projection, "_FITTED_IMAGES", 100)
+    monkeypatch.setattr(batches, "_FITTED_IMAGES", 100)
     resumed.restore(state)
     list(resumed.steps(training_images(dataset)))
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
@@ -287,7 +287,7 @@ def test_bad_input(capsys, pixels, binding, told):
 def test_images_beyond_the_limit_are_refused_unread():
     huge = Dataset(np.broadcast_to(np.uint8(0), (500, 2048, 2048, 3)), np.zeros((500, 0)), ())
     with pytest.raises(dbench.InputError, match="--resize"):
-        projection.component_count(huge, 128)
+        batches.component_count(huge, 128)
 
 
 @pytest.mark.parametrize("binding", ["training.components=64", "training.components=None"])
@@ -303,7 +303,7 @@ def test_a_later_setting_bound_to_its_default_labels_the_row():
 
 KILLED = """
 import os, signal
-from dbench.training import projection
+from dbench.training import batches as projection
 from tests.training.test_components import fitted, low_rank
 
 dataset = low_rank()
@@ -312,7 +312,7 @@ def dying(*arguments):
     yield next(batches(*arguments))
     os.kill(os.getpid(), signal.SIGKILL)
 projection._BATCH_VALUES, projection._batches = 1, dying
-projection.coefficients(components, dataset)
+projection.project(components, dataset)
 """
 
 
@@ -323,5 +323,5 @@ def test_a_killed_projection_leaves_no_partial_cache(request):
     dataset = low_rank()
     components = fitted(dataset)
     expected = components.observe(read_images(dataset, np.arange(200), CPU))
-    assert projection.coefficients(components, dataset) == pytest.approx(expected.numpy(), abs=1e-4)
+    assert batches.project(components, dataset) == pytest.approx(expected.numpy(), abs=1e-4)
     assert not list(cache_folder().glob(".partial-*"))

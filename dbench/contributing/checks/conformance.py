@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbench.config.overrides import Overrides
+from dbench.config.layers import Overrides
 from dbench.config.protocol import protocol_values, shared_sections
 from dbench.config.resolve import with_data
 from dbench.config.spec import RunSpec

@@ -8,8 +8,8 @@ from dbench.config.spec import plain
 from dbench.errors import InputError
 from dbench.reporting.factors import row_factors
 from dbench.reporting.terminal import format_titled
-from dbench.reporting.text import format_parameters, format_search, format_seeds, format_settings, printable
 from dbench.results.row import Row
+from dbench.results.wording import format_parameters, format_search, format_seeds, format_settings, printable
 
 SETTINGS_NAME = "settings.gin"
 _MAX_LENGTH = 2000

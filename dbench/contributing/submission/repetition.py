@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from dbench.config.scoring import stored_metric_settings
+from dbench.config.resolve import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError

@@ -15,9 +15,9 @@ from scipy import stats
 from dbench.contributing.submission import repetition
 from dbench.contributing.submission.repetition import Claim, Repetition, claim_of, repeat
 from dbench.reporting.significance import LEVEL
-from dbench.reporting.text import format_number, number_format
 from dbench.results.record import Record
 from dbench.results.row import Row
+from dbench.results.wording import format_number, number_format
 
 # What a score may move though the row's seeds all agree, as they do when it is saturated.
 _LEAST_SPREAD = 0.005

@@ -17,11 +17,11 @@ from dbench.evaluation.references import is_current
 from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
 from dbench.registry import METRICS
-from dbench.reporting.text import format_seeds
 from dbench.results import searches
 from dbench.results.record import Record
 from dbench.results.row import Row, prefixed
 from dbench.results.store import RunFolder, find_runs
+from dbench.results.wording import format_seeds
 
 _SMOKE = "smoke"
 # It leaves out the label counts that the dataset is too small for.

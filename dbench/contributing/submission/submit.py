@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from dbench.config.scoring import stored_metric_settings
+from dbench.config.resolve import stored_metric_settings
 from dbench.config.spec import RunSpec, settings_as_gin
 from dbench.contributing.submission import standards
 from dbench.contributing.submission.card import SETTINGS_NAME, card_as_markdown, checked_card
@@ -19,11 +19,10 @@ from dbench.contributing.submission.repetition import Claim, claim_of, rescore
 from dbench.datasets.catalogue import dataset_status, may_be_shown
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.references import References, require_metric
+from dbench.evaluation.references import References, require_metric, row_udr
 from dbench.evaluation.scores import outstanding_metrics
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
-from dbench.evaluation.udr import row_udr
-from dbench.figures.common.images import save_examples
+from dbench.figures._drawing import save_examples
 from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
 from dbench.plugins import blaming_plugin
@@ -32,12 +31,12 @@ from dbench.reporting.collection import EXAMPLES_NAME, RECORDS, collect
 from dbench.reporting.outputs import write_leaderboard
 from dbench.reporting.pages import lay_out
 from dbench.reporting.tables import table_key
-from dbench.reporting.text import printable
 from dbench.results.privacy import publishable
 from dbench.results.record import write_record
 from dbench.results.row import BLANK_CARD, ROW_NAME, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
 from dbench.results.searches import is_own_row, replaced_winners, settings_tried, standing
 from dbench.results.store import RECORD_NAME, RunFolder, find_runs
+from dbench.results.wording import printable
 from dbench.training.batches import read_images
 
 log = logging.getLogger(__name__)

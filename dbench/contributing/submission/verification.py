@@ -10,10 +10,10 @@ from dbench.contributing.submission import standards
 from dbench.contributing.submission.repetition import Repetition
 from dbench.errors import InputError
 from dbench.evaluation.references import is_current
-from dbench.reporting.text import counted
 from dbench.results.record import Record, read_record
 from dbench.results.row import ROW_NAME, Row, group_rows, read_row
 from dbench.results.store import RunFolder, find_runs
+from dbench.results.wording import counted
 
 
 def inspect_records(results: Iterable[str | Path]) -> tuple[list[Row], list[str]]:

@@ -12,7 +12,7 @@ from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.loaders.arrow import LSBD_ARCHIVE
-from dbench.datasets.loaders.layout import stored_array
+from dbench.datasets.loaders.reading import stored_array
 from dbench.datasets.sources import SourceFile
 from dbench.inputs.arrays import FileArray, open_hdf5
 

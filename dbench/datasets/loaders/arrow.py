@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.pictures import read_png
+from dbench.datasets.loaders.reading import read_png
 from dbench.datasets.sources import SourceFile
 
 LSBD_ARCHIVE = "https://drive.google.com/file/d/19JTHk5I5yDnaSq_lX7DKTIvgg6J5Sz3-/view"

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import require_bytes, require_shape
-from dbench.datasets.loaders.pictures import shrunk
+from dbench.datasets.loaders.reading import require_bytes, require_shape, shrunk
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(

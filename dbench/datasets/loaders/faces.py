@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import as_pixels, require_numbers, stored_array
+from dbench.datasets.loaders.reading import as_pixels, require_numbers, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(

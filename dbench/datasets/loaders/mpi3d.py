@@ -7,7 +7,7 @@ from pathlib import Path
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.layout import as_pixels, stored_array
+from dbench.datasets.loaders.reading import as_pixels, stored_array
 from dbench.datasets.sources import SourceFile
 
 _IMAGE_SHAPE = (64, 64, 3)

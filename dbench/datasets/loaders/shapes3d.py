@@ -7,7 +7,7 @@ import numpy as np
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, converted_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.layout import as_pixels, classes_of, stored_array
+from dbench.datasets.loaders.reading import as_pixels, classes_of, stored_array
 from dbench.datasets.sources import SourceFile
 
 _FILE = SourceFile(

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, LayoutError, converted_dataset, reading
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.loaders.layout import classes_of, require_shape
-from dbench.datasets.loaders.pictures import shrunk
+from dbench.datasets.loaders.reading import classes_of, require_shape, shrunk
 from dbench.datasets.sources import SourceFile
 
 _TRAINING = "smallnorb-5x46789x9x18x6x2x96x96-training"

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.conversion import Contents, converted_dataset
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.loaders.archives import find_member, open_member
-from dbench.datasets.loaders.layout import require_shape
-from dbench.datasets.loaders.pictures import read_png
+from dbench.datasets.loaders.reading import find_member, open_member, read_png, require_shape
 from dbench.datasets.sources import SourceFile
 
 _COMMIT = "3ce4048c5227802bd8f1888e293fd3afdba91c0c"

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dbench.datasets.renderers.rasteriser import rasterise
+from dbench.datasets.renderers.meshes import rasterise
 
 
 def sample_by_sample(vertices, faces, samples_per_side):

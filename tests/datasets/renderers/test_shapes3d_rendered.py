@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.renderers.shapes3d_scene import Surface, view_room
+from dbench.datasets.renderers.shapes3d import Surface, view_room
 
 SIZES = (10, 10, 10, 8, 4, 15)
 DEGREES = np.linspace(-30, 30, 15)

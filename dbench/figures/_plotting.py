@@ -14,17 +14,17 @@ from matplotlib.figure import Figure
 
 import dbench.figures
 from dbench.errors import InputError, suggest
-from dbench.evaluation.unfinished import Unfinished, open_unfinished
-from dbench.figures.common.drawing import paper_style, save_animation, save_figure, writing
-from dbench.figures.common.run import TrainedRun
+from dbench.evaluation.trained import Unfinished, open_unfinished
+from dbench.figures._drawing import paper_style, save_animation, save_figure, writing
+from dbench.figures._run import TrainedRun
 from dbench.files import file_digest
 from dbench.metrics.contract import NotApplicable
 from dbench.reporting.collection import collect
 from dbench.reporting.tables import ScoreTable
-from dbench.reporting.text import file_name_part
 from dbench.results.record import Record, new_record
 from dbench.results.row import RANKS, Row
 from dbench.results.store import require_writable
+from dbench.results.wording import file_name_part
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Choice:
 
 
 def figure_names() -> list[str]:
-    return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if not one.ispkg]
+    return [one.name for one in pkgutil.iter_modules(dbench.figures.__path__) if not one.name.startswith("_")]
 
 
 def plot(results: Sequence[str | Path], request: PlotRequest) -> Iterator[Path]:

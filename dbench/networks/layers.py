@@ -1,9 +1,4 @@
-"""Convolutions rearranged into the shapes that CPU kernels are good at.
-
-Those kernels put output channels in the lanes of a vector, and are slowest on transposed convolutions. So
-a layer with few channels computes several neighbouring pixels as if they were channels. A layer with enough
-channels only moves to channels-last memory.
-"""
+"""Dense, batch-norm and convolution layers that are fast on a CPU. `dispatch.py` says when their paths apply."""
 
 import functools
 import math
@@ -15,6 +10,124 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dbench.networks.dispatch import refuse_second_derivatives, runs_fast
+
+_LARGE = 2**17  # weights; below this, the call costs more than it saves
+_HAS_KERNEL = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, faster on a CPU."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        pays = _HAS_KERNEL and self.weight.numel() >= _LARGE
+        if pays and runs_fast(features, self.weight) and features.shape[1:] == (self.in_features,):
+            return _Linear.apply(features, self.weight, self.bias)
+        return super().forward(features)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        features = features.contiguous()
+        ctx.save_for_backward(features, weight)
+        return _linear(features, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
+        features, weight = ctx.saved_tensors
+        gradient = gradient.contiguous()
+        return (
+            _linear(gradient, weight.T) if ctx.needs_input_grad[0] else None,
+            _linear(gradient.T, features.T) if ctx.needs_input_grad[1] else None,
+            gradient.sum(0) if ctx.needs_input_grad[2] else None,
+        )
+
+
+def _linear(features: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(features, weight, bias, "none", [], "")
+
+
+_FEW = 8  # from this many channels up, the stock kernel is as fast
+_ROW = 256  # about how many values to put in a row
+
+
+class BatchNorm2d(nn.BatchNorm2d):
+    """`nn.BatchNorm2d` at its default settings, faster to train on a CPU."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+
+    def forward(self, images: Tensor) -> Tensor:
+        has_spread = images.ndim == 4 and images.numel() > self.num_features == images.shape[1]
+        pays = self.training and self.num_features < _FEW
+        if not (pays and self.momentum and runs_fast(images, self.weight) and has_spread):
+            return super().forward(images)
+        assert self.running_mean is not None and self.running_var is not None
+        assert self.num_batches_tracked is not None
+        result, mean, variance = _BatchNorm.apply(images, self.weight, self.bias, self.eps)
+        count = images.numel() // self.num_features
+        # Through `data`, as in the stock kernel: a graph built in eval mode may still hold these buffers.
+        self.running_mean.data.lerp_(mean, self.momentum)
+        self.running_var.data.lerp_(variance * (count / (count - 1)), self.momentum)
+        self.num_batches_tracked.add_(1)
+        return result
+
+
+class _BatchNorm(torch.autograd.Function):
+    """y = weight (x - mean) / sd + bias, on rows of many pixels: a channel is several columns."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor, eps: float) -> tuple[Tensor, ...]:
+        rows = _channel_rows(images)
+        channels = len(weight)
+        means, variances = (
+            column.view(-1, channels) for column in torch.batch_norm_update_stats(rows, None, None, 0.0)
+        )
+        mean = means.mean(0)
+        variance = (means - mean).square_().add_(variances).mean(0)
+        inverse_sd = (variance + eps).rsqrt_()
+        scale = weight * inverse_sd
+        # One tensor for all, since each small operation costs as much as thousands of pixels.
+        columns = torch.stack([mean, inverse_sd, scale, bias - mean * scale]).repeat(1, len(means))
+        ctx.save_for_backward(rows, columns)
+        ctx.mark_non_differentiable(mean, variance)
+        return _images(torch.addcmul(columns[3], rows, columns[2]), images.shape).detach(), mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
+        rows, (mean, inverse_sd, scale, _shift) = ctx.saved_tensors
+        channels = gradient.shape[1]
+        incoming = _channel_rows(gradient)
+        sums = torch.ops.aten.native_batch_norm_backward(
+            incoming, rows, scale, None, None, mean, inverse_sd, True, 0.0, [False, True, True]
+        )
+        sums = torch.stack(sums[1:]).view(2, -1, channels).sum(1)
+        # dx = scale (dy - mean(dy) - x̂ mean(dy x̂)), gathered as a dy + b x + c.
+        along, level = sums.repeat(1, len(mean) // channels).mul_(scale).mul_(-channels / rows.numel())
+        slope = along * inverse_sd
+        result = torch.addcmul(level - slope * mean, rows, slope).addcmul_(incoming, scale)
+        return _images(result, gradient.shape), sums[0], sums[1], None
+
+
+def _channel_rows(images: Tensor) -> Tensor:
+    channels = images.shape[1]
+    pixels = math.gcd(images.numel() // channels, 1 << (_ROW // channels).bit_length())
+    return images.permute(0, 2, 3, 1).contiguous().view(-1, pixels * channels)
+
+
+def _images(rows: Tensor, shape: torch.Size) -> Tensor:
+    count, channels, height, width = shape
+    return rows.view(count, height, width, channels).permute(0, 3, 1, 2)
+
+
+# Convolutions rearranged into the shapes that CPU kernels are good at.
+#
+# Those kernels put output channels in the lanes of a vector, and are slowest on transposed convolutions. So
+# a layer with few channels computes several neighbouring pixels as if they were channels. A layer with enough
+# channels only moves to channels-last memory.
+
 
 _LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8  # float32 values in a vector
 _MANY = 16  # from this many channels up, the stock kernels are as fast

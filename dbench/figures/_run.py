@@ -14,8 +14,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, scored_rows
-from dbench.evaluation.trained import dataset_of, load_weights, require_same_code
-from dbench.evaluation.unfinished import Unfinished
+from dbench.evaluation.trained import Unfinished, dataset_of, load_weights, require_same_code
 from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
 from dbench.metrics.contract import NotApplicable
 from dbench.metrics.information import Entropies

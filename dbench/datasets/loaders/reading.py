@@ -1,8 +1,10 @@
-"""The arrays in a publisher's file, and checks on them."""
+"""Reading a publisher's arrays, archives and pictures, and checking that they are what we expect."""
 
+import io
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,3 +74,41 @@ def classes_of(labels: NDArray[Any], levels: Mapping[str, NDArray[Any]]) -> NDAr
                 f"row {row} has the label {labels[row, column]:g} for {name}, which has no such value"
             )
     return classes
+
+
+def find_member(archive: zipfile.ZipFile, name: str) -> str | None:
+    """The member `name`, at the top of the archive or in one enclosing folder, as GitHub packs them."""
+    found = [member for member in archive.namelist() if name in (member, member.partition("/")[2])]
+    if len(found) > 1:
+        raise LayoutError(f"it holds {name} more than once: {found}")
+    return found[0] if found else None
+
+
+def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    if not (member := find_member(archive, name)):
+        raise LayoutError(f"it holds no {name}")
+    return archive.open(member)
+
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def read_png(content: bytes) -> "Image":
+    """The picture as RGBA."""
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        # Decoding alone does not look at the checksums of the pixel data.
+        Image.open(io.BytesIO(content), formats=["PNG"]).verify()
+    except UnidentifiedImageError:
+        raise LayoutError("a PNG picture was expected") from None
+    return Image.open(io.BytesIO(content), formats=["PNG"]).convert("RGBA")
+
+
+def shrunk(images: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Grey (N x H x W) or RGB images as N x side x side x C, by Lanczos filter as in disentanglement_lib."""
+    from PIL import Image
+
+    pictures = (Image.fromarray(image).resize((side, side), Image.Resampling.LANCZOS) for image in images)
+    return np.stack([np.atleast_3d(np.asarray(picture)) for picture in pictures])
