@@ -15,7 +15,7 @@ from typing import Any
 from gin import config_parser
 
 from dbench.errors import InputError
-from dbench.inputs.text import read_text
+from dbench.inputs.formats import read_text
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,11 @@
 """The arrays in npy, npz, HDF5 and MATLAB files. Shapes are known before any is read, and nothing is unpickled."""
 
 import math
-import re
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,113 +13,101 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.errors import InputError, suggest
-from dbench.inputs.text import unreadable
+from dbench.inputs import matlab
+from dbench.inputs.formats import PICKLE_REMEDY, blaming, file_kind, read_start
 
 MAX_ARRAY_BYTES = 2**30  # for an array that is read whole
 MAX_TABLE_VALUES = 100_000_000
 MAX_ARRAYS = 10_000
-TEXT = np.dtype("U16")  # The length of text is unknown until it is read; this stands in for the size limit.
-TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
+_TEXT = np.dtype("U16")  # The length of text is unknown until it is read; this stands in for the size limit.
 _SLAB_BYTES = 2**24
 _LARGEST_SLAB_BYTES = 2**29
-_HDF5_MARK = b"\x89HDF\r\n\x1a\n"
-_PICKLE_REMEDY = "dbench never unpickles data, as that can run code. Save plain arrays with numpy.savez."
-_UNREAD_FORMATS = {
-    rb"PAR1.*\0": "a Parquet file. Save it as .csv, for example with pandas.read_parquet(...).to_csv(...)",
-    rb"ARROW1\0|FEA1\0|\xff{4}...\0": "an Arrow or Feather file. Save it as .csv or .npz",
-    rb'.{4}\0{4}\{\s*"': "a safetensors file. Save its arrays with numpy.savez",
-    rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "a single picture. For a dataset, give its folder",
-    rb".{128}DICM.*\0": "a DICOM file. Save the images as TIFF or .npy",
-    rb".{344}n[+i]1\0": "a NIfTI file. Save the images as TIFF or .npy",
-    rb"SIMPLE  = ": "a FITS file. Save the data as .npy",
-    rb"CDF[\1\2\5]": "a classic NetCDF file. Save the data as .npz or HDF5",
-    rb"SQLite format 3\0": "an SQLite database. Save the table as .csv",
-    rb"BZh[1-9]1AY&SY|\xfd7zXZ\0|7z\xbc\xaf|\x28\xb5\x2f\xfd|.{257}ustar[\0 ]": "an archive. Unpack it first",
-}
+_SPARSE = "is a sparse matrix. Save it in full, with .toarray() in Python or full(...) in MATLAB"
+_PANDAS = "is a pandas store, which keeps its columns and index apart. Save it with to_csv"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FileArray:
     path: Path
     kind: str  # "npy", "npz", "hdf5" or "mat"
     member: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    fault: str = ""  # why it cannot be read
+    is_matlab: bool = False
     is_column_major: bool = False
+    has_samples_last: bool = False  # in the file; `shape` has them first
+    assemble: Callable[[], NDArray[Any]] | None = None  # for one that the file stores in parts
 
     @property
     def source(self) -> str:
-        return f"{self.path}, array {self.member.removesuffix('.npy')!r}" if self.member else str(self.path)
+        return f"{self.path}, array {self.member!r}" if self.member else str(self.path)
 
-    def check_size(self) -> None:
-        if math.prod(self.shape) * self.dtype.itemsize > MAX_ARRAY_BYTES:
-            remedy = "Save it with save -v7.3" if self.kind == "mat" else "Use fewer rows"
-            if self.is_column_major:
-                remedy = "Save it in C order (numpy.ascontiguousarray)"
-            raise InputError(
-                f"{self.source} has shape {self.shape}, beyond the limit of {MAX_ARRAY_BYTES:,} bytes. {remedy}."
-            )
+    def with_samples_last(self) -> "FileArray":
+        """H x W x N, as MATLAB users usually stack images, read as N x H x W; or D x N as N x D."""
+        shape = self.shape if self.has_samples_last else (*self.shape[-1:], *self.shape[:-1])
+        return replace(self, shape=shape, has_samples_last=True)
 
-    def read(self) -> NDArray[Any]:
+    def require_readable(self) -> None:
+        if self.fault:
+            raise InputError(f"{self.source} {self.fault}.")
+
+    def check_size(self, most_values: float = math.inf) -> None:
+        count = math.prod(self.shape)
+        if count > most_values or count * self.dtype.itemsize > MAX_ARRAY_BYTES:
+            limit = f"{most_values:,} values" if count > most_values else f"{MAX_ARRAY_BYTES:,} bytes"
+            remedy = "Use fewer rows"
+            if most_values == math.inf and self.kind != "hdf5":
+                remedy = "Save it as HDF5 (in MATLAB, save -v7.3), or in C order with the samples first"
+            raise InputError(f"{self.source} has shape {self.shape}, beyond the limit of {limit}. {remedy}.")
+
+    def read(self, most_values: float = MAX_TABLE_VALUES) -> NDArray[Any]:
         """The whole of a table, such as codes or factors."""
-        if math.prod(self.shape) > MAX_TABLE_VALUES:
-            raise InputError(
-                f"{self.source} has shape {self.shape}, beyond the limit of {MAX_TABLE_VALUES:,} values. "
-                "Use fewer rows."
-            )
-        return self._read_whole()
+        self.require_readable()
+        self.check_size(most_values)
+        with blaming(self.path):
+            if self.assemble:
+                values = self.assemble()
+            elif self.kind == "mat":
+                values = matlab.read_version_5(self.path, self.member, self.source)
+            elif self.kind == "hdf5":
+                with open_hdf5(self.path) as file:
+                    stored = file[self.member]
+                    values = matlab.read_version_7(stored, self.source) if self.is_matlab else _values(stored)
+            else:
+                with _npy_stream(self.path, self.member) as stream:
+                    values = np.lib.format.read_array(stream, allow_pickle=False)
+            return self._arranged(values).reshape(self.shape)
 
     def slabs(self) -> Iterator[NDArray[Any]]:
         """Successive runs of rows."""
-        if self.is_column_major:
-            yield self._read_whole()
-            return
+        self.require_readable()
         count, row_bytes = self.shape[0], math.prod(self.shape[1:]) * self.dtype.itemsize
         with blaming(self.path):
-            if self.kind == "hdf5":
+            if self.kind == "hdf5" and len(self.shape) > 1 and not self.assemble:
                 with open_hdf5(self.path) as file:
-                    stored = file[self.member]
-                    step = slab_rows(row_bytes, (stored.chunks or (1,))[0])
-                    yield from (stored[start : start + step] for start in range(0, count, step))
-                return
-            step = slab_rows(row_bytes)
-            with self._stream() as stream:
-                _read_header(stream)
-                for start in range(0, count, step):
-                    rows = min(step, count - start)
-                    yield np.frombuffer(stream.read(rows * row_bytes), self.dtype).reshape(
-                        rows, *self.shape[1:]
-                    )
+                    stored, axis = file[self.member], 0 if self.is_matlab == self.has_samples_last else -1
+                    step = slab_rows(row_bytes, stored.chunks[axis] if stored.chunks else 1)
+                    for rows in (slice(start, start + step) for start in range(0, count, step)):
+                        where = (..., rows) if axis else rows
+                        yield self._arranged(stored[where].T if self.is_matlab else _values(stored, where))
+            elif self.kind in ("npy", "npz") and not (self.is_column_major or self.has_samples_last):
+                with _npy_stream(self.path, self.member) as stream:
+                    _read_header(stream)
+                    for _ in range(0, count, step := slab_rows(row_bytes)):
+                        yield np.frombuffer(stream.read(step * row_bytes), self.dtype).reshape(
+                            -1, *self.shape[1:]
+                        )
+            else:
+                yield self.read(math.inf)
 
-    def refuse_pickled(self) -> None:
-        if self.dtype.hasobject:
-            raise InputError(f"{self.source} holds pickled Python objects. {_PICKLE_REMEDY}")
-
-    def _read_whole(self) -> NDArray[Any]:
-        self.check_size()
-        self.refuse_pickled()
-        with blaming(self.path):
-            return self._load()
-
-    def _load(self) -> NDArray[Any]:
-        if self.kind == "hdf5":
-            with open_hdf5(self.path) as file:
-                stored = file[self.member]
-                if self.dtype.kind in "SU" and stored.dtype.hasobject:
-                    return np.array(stored.asstr(errors="replace")[()], dtype=str)
-                return np.asarray(stored[()])
-        with self._stream() as stream:
-            return np.lib.format.read_array(stream, allow_pickle=False)
-
-    @contextmanager
-    def _stream(self) -> Iterator[IO[bytes]]:
-        if self.kind == "npz":
-            with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as member:
-                yield member
-        else:
-            with self.path.open("rb") as file:
-                yield file
+    def _arranged(self, values: NDArray[Any]) -> NDArray[Any]:
+        if (
+            self.is_matlab and self.dtype.kind != "U"
+        ):  # Whole numbers are stored in the smallest type that fits.
+            values = values.astype(self.dtype, copy=False)
+        return np.moveaxis(values, -1, 0) if self.has_samples_last else values
 
 
 def slab_rows(row_bytes: int, chunk_rows: int = 1) -> int:
@@ -128,64 +116,28 @@ def slab_rows(row_bytes: int, chunk_rows: int = 1) -> int:
     return min(whole_chunks, max(1, _LARGEST_SLAB_BYTES // row_bytes))
 
 
-def open_hdf5(path: Path) -> Any:
-    import h5py
-
-    return h5py.File(path, "r")
-
-
-def file_kind(path: Path) -> str:
-    """One of "npy", "npz", "hdf5", "mat", "tiff", "xlsx" and "text", judged by content, since extensions mislead."""
-    try:
-        if path.is_fifo() or path.is_char_device():
-            return "text"  # It can be read only once.
-        with path.open("rb") as file:
-            start = file.read(520)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if start.startswith(b"\x93NUMPY"):
-        return "npy"
-    if _HDF5_MARK in (start[:8], start[512:]):
-        return "hdf5"
-    if start.startswith(b"MATLAB") and start[126:128] in (b"IM", b"MI"):
-        return "mat"
-    if start.startswith(TIFF_MARKS):
-        return "tiff"
-    for mark, what in _UNREAD_FORMATS.items():
-        if re.match(mark, start, re.DOTALL):
-            raise InputError(f"{path} is {what}.")
-    names = []
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        with blaming(path), zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        if "xl/workbook.xml" in names:
-            return "xlsx"
-        if not names or any(name.endswith(".npy") for name in names):
-            return "npz"
-    if any(name.endswith(".pkl") for name in names) or b"\x80\x02" <= start[:2] <= b"\x80\x05":
-        raise InputError(f"{path} is a pickle or a torch file. {_PICKLE_REMEDY}")
-    if start.startswith(b"\xd0\xcf\x11\xe0") or "content.xml" in names:
-        raise InputError(f"{path} is an xls, ods or locked workbook. Save it as plain .xlsx or .csv.")
-    if names or start.startswith(b"\x1f\x8b"):
-        raise InputError(f"{path} is a compressed archive. Unpack it first.")
-    return "text"
-
-
 def list_arrays(path: Path) -> dict[str, FileArray]:
     """The arrays by name. The one array of an npy file has the empty name."""
     kind = file_kind(path)
     with blaming(path):
         if kind == "npy":
             with path.open("rb") as file:
-                return {"": _describe(path, kind, "", file, path.stat().st_size)}
+                return {"": _npy_array(path, "", file, path.stat().st_size)}
         if kind == "npz":
-            return _npz_arrays(path)
+            with zipfile.ZipFile(path) as archive:
+                members = {
+                    one.filename[:-4]: one for one in archive.infolist() if one.filename[-4:] == ".npy"
+                }
+                _check_count(path, len(members))
+                return {
+                    name: _npy_array(path, name, archive.open(m), m.file_size) for name, m in members.items()
+                }
         if kind == "hdf5":
             return _hdf5_arrays(path)
         if kind == "mat":
-            from dbench.inputs.matlab import version_5_arrays
-
-            return version_5_arrays(path)
+            return {one[0]: _matlab_array(path, kind, *one) for one in matlab.version_5_variables(path)}
+    if kind == "picture":
+        raise InputError(f"{path} is a single picture. For a dataset, give its folder.")
     raise InputError(f"{path} is not an npz, npy, HDF5 or MATLAB file. Check the path.")
 
 
@@ -204,44 +156,11 @@ def describe_arrays(arrays: Mapping[str, FileArray]) -> str:
     return ", ".join(shown + ["..."] * (len(arrays) > 12)) or "no array"
 
 
-def _npz_arrays(path: Path) -> dict[str, FileArray]:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        _check_count(path, len(members))
-        for member in members:
-            with archive.open(member) as stream:
-                arrays[member.filename[:-4]] = _describe(
-                    path, "npz", member.filename, stream, member.file_size
-                )
-    return arrays
-
-
-def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
-    import h5py
-
-    from dbench.inputs.matlab import version_7_array
-
-    arrays = {}
-    with path.open("rb") as stream:
-        is_matlab = stream.read(6) == b"MATLAB"
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and item.shape is not None:
-            if item.external or item.is_virtual:
-                raise InputError(
-                    f"{path} keeps {name!r} in other files. Save a copy that holds its own data."
-                )
-            if not is_matlab and "MATLAB_class" not in item.attrs:
-                is_text = item.dtype.hasobject and h5py.check_string_dtype(item.dtype)
-                arrays[name] = FileArray(path, "hdf5", name, item.shape, TEXT if is_text else item.dtype)
-            elif not name.startswith("#"):  # where MATLAB keeps the contents of cells and objects
-                arrays[name] = version_7_array(path, name, item)
-            _check_count(path, len(arrays))
-
-    with open_hdf5(path) as file:
-        file.visititems(visit)  # which follows no link to another file
-    return arrays
+def as_strings(values: Any) -> list[str]:
+    items = np.ravel(values).tolist()
+    return [
+        (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in items
+    ]
 
 
 def _check_count(path: Path, count: int) -> None:
@@ -251,6 +170,19 @@ def _check_count(path: Path, count: int) -> None:
         )
 
 
+def _matlab_array(path: Path, kind: str, name: str, shape: tuple[int, ...], matlab_class: str) -> FileArray:
+    if len(shape) == 2 and 1 in shape:  # a vector
+        shape = (math.prod(shape),)
+    fault = "" if matlab_class in matlab.TYPES else matlab.fault(f"a MATLAB {matlab_class}")
+    return FileArray(path, kind, name, shape, np.dtype(matlab.TYPES.get(matlab_class, object)), fault, True)
+
+
+@contextmanager
+def _npy_stream(path: Path, member: str) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) if member else path.open("rb") as file:
+        yield file.open(f"{member}.npy") if isinstance(file, zipfile.ZipFile) else file
+
+
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """The shape, whether it is in Fortran order, and the type."""
     if np.lib.format.read_magic(stream) == (1, 0):
@@ -258,10 +190,13 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
     return np.lib.format.read_array_header_2_0(stream)
 
 
-def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) -> FileArray:
+def _npy_array(path: Path, name: str, stream: IO[bytes], size: int) -> FileArray:
     shape, is_column_major, dtype = _read_header(stream)
-    array = FileArray(path, kind, member, shape, dtype, is_column_major)
-    if not dtype.hasobject and stream.tell() + math.prod(shape) * dtype.itemsize != size:
+    fault = f"holds pickled Python objects. {PICKLE_REMEDY}" if dtype.hasobject else ""
+    array = FileArray(
+        path, "npz" if name else "npy", name, shape, dtype, fault, is_column_major=is_column_major
+    )
+    if not fault and stream.tell() + math.prod(shape) * dtype.itemsize != size:
         raise InputError(
             f"{array.source} claims the shape {shape} of {dtype}, which does not fit its {size:,} bytes: it is "
             "cut short, or several arrays were saved into it. Save or copy it again."
@@ -269,12 +204,109 @@ def _describe(path: Path, kind: str, member: str, stream: IO[bytes], size: int) 
     return array
 
 
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # zipfile, zlib, NumPy and h5py each have their own errors for a damaged file.
-        cause = str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"{path} is damaged or cut short ({cause}). Save or copy it again.") from error
+def open_hdf5(path: Path) -> Any:
+    import h5py
+
+    return h5py.File(path, "r")
+
+
+def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
+    import h5py
+
+    arrays: dict[str, FileArray] = {}
+    groups, is_matlab = {}, read_start(path, 6) == b"MATLAB"
+
+    def visit(name: str, item: Any) -> None:
+        if is_matlab and name.startswith("#"):  # where MATLAB keeps the contents of cells and objects
+            return
+        if isinstance(item, h5py.Group):
+            groups[name] = item
+        elif getattr(item, "shape", None) is not None:
+            if item.external or item.is_virtual:
+                raise InputError(
+                    f"{path} keeps {name!r} in other files. Save a copy that holds its own data."
+                )
+            if is_matlab or "MATLAB_class" in item.attrs:
+                arrays[name] = _matlab_array(path, "hdf5", name, *matlab.version_7_variable(item))
+            else:
+                arrays[name] = FileArray(path, "hdf5", name, item.shape, _type_of(item))
+            _check_count(path, len(arrays))
+
+    with open_hdf5(path) as file:
+        file.visititems(visit)  # which follows no link to another file
+        for name, group in reversed(groups.items()):  # a column before its data frame
+            _join_parts(arrays, FileArray(path, "hdf5", name, (0, 0), np.dtype(float)), group)
+    if "col_attrs" in groups:  # A loom file has a column for each sample.
+        turned = (name for name in arrays if name == "matrix" or name.startswith("layers/"))
+        return arrays | {name: arrays[name].with_samples_last() for name in turned}
+    return arrays
+
+
+def _type_of(stored: Any) -> np.dtype[Any]:
+    if stored.dtype.hasobject and stored.dtype.metadata in ({"vlen": str}, {"vlen": bytes}):
+        return _TEXT
+    return np.dtype(float if "scale_factor" in stored.attrs else stored.dtype)
+
+
+def _values(stored: Any, where: Any = ()) -> NDArray[Any]:
+    """With NaN where the file marks a value as missing, and unpacked, by the conventions of NetCDF."""
+    if _type_of(stored) == _TEXT:
+        return np.array(stored.asstr(errors="replace")[where], dtype=str)
+    values, notes = np.asarray(stored[where]), stored.attrs
+    for mark in ("_FillValue", "missing_value"):
+        if mark in notes and values.dtype.kind in "iuf" and (gaps := np.isin(values, notes[mark])).any():
+            values = np.where(gaps, np.nan, values)
+    return (
+        values * notes["scale_factor"] + notes.get("add_offset", 0.0) if "scale_factor" in notes else values
+    )
+
+
+def _join_parts(arrays: dict[str, FileArray], whole: FileArray, group: Any) -> None:
+    """If the group declares that it is one matrix, column or data frame, put that among the `arrays`."""
+    prefix, notes = f"{whole.member}/", group.attrs
+    parts = {name.removeprefix(prefix): one for name, one in arrays.items() if name.startswith(prefix)}
+    encoding = as_strings(notes.get("encoding-type", ""))[0]
+    if encoding == "dataframe":
+        for name in parts.keys() & {name.removeprefix("__categories/") for name in parts if "/" in name}:
+            labels = parts[f"__categories/{name}"]  # as anndata stored them before 0.8
+            assemble = partial(
+                _categories, parts[name], labels, group.file[labels.member].attrs.get("ordered")
+            )
+            arrays[prefix + name] = parts[name] = replace(parts[name], assemble=assemble)
+        index = as_strings(notes["_index"])[0]
+        columns = {"id": parts[index]} | {name: parts[name] for name in as_strings(notes["column-order"])}
+        frame = replace(whole, shape=parts[index].shape, assemble=partial(_records, columns))
+        arrays |= {whole.member: frame, f"{prefix}_index": arrays.pop(prefix + index)}
+        return
+    if "indptr" in parts or "MATLAB_sparse" in notes or "pandas_type" in notes:
+        shape = tuple(map(int, notes.get("shape", (2, 2))))
+        whole = replace(whole, shape=shape, fault=_PANDAS if "pandas_type" in notes else _SPARSE)
+    elif encoding == "categorical":
+        assemble = partial(_categories, parts["codes"], parts["categories"], notes.get("ordered"))
+        whole = replace(parts["codes"], member=whole.member, assemble=assemble)
+    elif encoding.startswith("nullable"):
+        whole = replace(parts["values"], member=whole.member, assemble=partial(_masked, parts))
+    else:
+        return
+    for name in parts:
+        del arrays[prefix + name]
+    arrays[whole.member] = whole
+
+
+def _categories(codes: FileArray, labels: FileArray, is_ordered: bool) -> NDArray[Any]:
+    """Ranks if they are ordered, else an enum as h5py gives one. -1 marks a missing value."""
+    values = codes.read()
+    if is_ordered:
+        return np.where(values < 0, np.nan, values)
+    names = {name: code for code, name in enumerate(as_strings(labels.read()))}
+    return values.view(np.dtype(values.dtype, metadata={"enum": names}))
+
+
+def _masked(parts: Mapping[str, FileArray]) -> NDArray[Any]:
+    values = parts["values"].read()
+    return np.where(parts["mask"].read(), "" if values.dtype.kind == "U" else np.nan, values)
+
+
+def _records(columns: Mapping[str, FileArray]) -> NDArray[Any]:
+    values = {name: column.read() for name, column in columns.items()}
+    return np.rec.fromarrays(list(values.values()), [(name, one.dtype) for name, one in values.items()])

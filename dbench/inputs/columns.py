@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.errors import InputError, suggest
-from dbench.inputs.numbers import is_missing
+from dbench.inputs.cells import is_missing
 from dbench.inputs.options import TableOptions
 from dbench.inputs.table import Column, Table, fold
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbench.errors import InputError, suggest
-from dbench.inputs.image_folder import IMAGE_SUFFIXES
+from dbench.inputs.formats import IMAGE_SUFFIXES
 from dbench.inputs.table import Column, Table, fold
 
 _SAMPLE_ROWS = 1000

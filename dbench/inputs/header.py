@@ -3,12 +3,16 @@
 import logging
 import re
 from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from dbench.errors import InputError
-from dbench.inputs.delimited import Row, Sheet
-from dbench.inputs.numbers import is_missing, is_number, is_word
+from dbench.inputs.cells import Row, Sheet, is_missing, is_number, is_word
 
 _SAMPLE_ROWS = 200
+_SERIES_LENGTH = 8  # Fewer numbers are often in order by chance.
 _FILE_NAME = re.compile(r".+\.[A-Za-z]{3,4}")
 
 
@@ -37,6 +41,8 @@ def split_header(sheet: Sheet, header: str | None, expected_rows: int | None) ->
     could_be_names = not names or names.is_comment
     if could_be_names and _first_row_is_header(sheet.source, rows, layout, header, expected_rows):
         names, rows = rows[0], rows[1:]
+    if header == "2":  # The first of the two names the columns.
+        names, rows = (candidates[-2], rows) if len(candidates) > 1 else (names, rows[1:])
     if not rows:
         raise InputError(f"{sheet.source} has no rows below its header. Save the table again.")
     _report_skipped(sheet, [*rows, names] if names else rows)
@@ -114,7 +120,7 @@ def _first_row_is_header(
     source: str, rows: list[Row], layout: _Layout, header: str | None, expected_rows: int | None
 ) -> bool:
     if header:
-        return header == "yes"
+        return header != "no"
     if not rows:
         return False
     first, rest = rows[0], rows[1:]
@@ -147,3 +153,34 @@ def _report_skipped(sheet: Sheet, used: list[Row]) -> None:
         logging.getLogger(__name__).warning(
             f"{sheet.source}: skipped line {skipped[0].line} ({text[:60]!r}){more} as a title or comment."
         )
+
+
+def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
+    """Whether the first row of `numbers` is no sample, but an axis such as wavelengths: in order, unlike the rest."""
+    is_numeric = np.isfinite(numbers[1:]).mean(axis=0) > 0.5
+    first, rest = np.split(numbers[:, is_numeric & np.isfinite(numbers[0])], [1])
+    if first.size < 3 or not _in_order(first)[0]:
+        return False
+    is_long, is_usual = first.size >= _SERIES_LENGTH, _in_order(rest)
+    low, high = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0)
+    # Where a sample is expected, or one row is all there is to compare with, it must lie far outside the rest.
+    margin = 10 * (high.max() - low.min()) if is_below_names or len(rest) == 1 else 0
+    is_apart = ((first < low - margin) | (first > high + margin)).mean() > 0.9
+    has_words = not is_below_names and np.isnan(numbers[0, is_numeric]).any()
+    if has_words or (is_apart and is_long and not is_usual.all()):
+        return True
+    if is_apart or (is_long and is_usual.mean() < 0.05):
+        remedy = "2 if it is a second header, or --header 1" if is_below_names else "yes or --header no"
+        raise InputError(
+            f"{place}: these numbers are in order, so they may be names or data. Give --header {remedy}."
+        )
+    return False
+
+
+def _in_order(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """Rounding may make some neighbours in a long row equal."""
+    steps = np.sign(np.diff(rows, axis=1))
+    least = 0.5 if rows.shape[1] > 4 * _SERIES_LENGTH else 1
+    return np.asarray(
+        ((steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)) & (abs(steps).mean(axis=1) >= least)
+    )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.inputs.numbers import is_word
+from dbench.inputs.cells import is_word
 from dbench.inputs.options import TableOptions
 from dbench.inputs.table import Column, Table, fold
 

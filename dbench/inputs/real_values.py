@@ -12,10 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.errors import InputError
-from dbench.inputs.any_table import CODES, MAX_COLUMNS, read_table
 from dbench.inputs.options import TableOptions
 from dbench.inputs.pixels import RawImages, check_size
-from dbench.inputs.table import Column, Table, fold
+from dbench.inputs.table import CODES, MAX_COLUMNS, Column, Table, fold, read_table
 
 _log = logging.getLogger(__name__)
 

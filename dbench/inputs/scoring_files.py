@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbench.errors import InputError
-from dbench.inputs.any_table import CODES, FACTORS, read_table, table_in
-from dbench.inputs.arrays import describe_arrays, file_kind, find_array, list_arrays
+from dbench.inputs.arrays import describe_arrays, find_array, list_arrays
 from dbench.inputs.columns import Factors, as_codes, as_factors, check_column_options
+from dbench.inputs.formats import file_kind
 from dbench.inputs.header import DoubtfulHeader
 from dbench.inputs.labels import split_off_labels
 from dbench.inputs.options import ScoringOptions, TableOptions
 from dbench.inputs.pairing import Side, pair_rows
-from dbench.inputs.table import Table
+from dbench.inputs.table import CODES, FACTORS, Table, read_table, table_in
 
 _log = logging.getLogger(__name__)
 

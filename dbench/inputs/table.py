@@ -1,26 +1,46 @@
-"""Tables of named columns, read from text, a workbook or an array."""
+"""The table in a file of any format: named columns of numbers or words."""
 
 import logging
 import re
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dbench.errors import InputError
-from dbench.inputs.delimited import Row, Sheet, read_delimited
-from dbench.inputs.header import split_header
-from dbench.inputs.numbers import parse_column, parse_number
+from dbench.inputs.arrays import FileArray, as_strings, describe_arrays, find_array, list_arrays
+from dbench.inputs.cells import Row, Sheet, parse_column, parse_number, read_delimited, read_workbook
+from dbench.inputs.formats import file_kind
+from dbench.inputs.header import is_axis, split_header
 from dbench.inputs.options import TableOptions
-from dbench.inputs.workbook import read_workbook
+
+_log = logging.getLogger(__name__)
+
+MAX_COLUMNS = 65_536
+SAMPLE_NAME = re.compile(
+    r"(uu|u)?id|idx|index|name|path|#|no\.?|nr\.?|level_0|obs/_index|col_attrs/(cellid|obs_name)"
+    r"|(row|sample|image|img|file|obs)[ _.-]?(id|idx|index|no|nr|num|number|name|path)?"
+)
 
 _SUMMARY_ROW = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?|\.\.\.1")  # what pandas and R call a column that had no name
+
+
+class Role(NamedTuple):
+    name: str
+    usual_keys: tuple[str, ...]
+    names_key: str
+
+
+CODES = Role("codes", ("codes", "representations", "embeddings", "mu", "z"), "code_names")
+VALUES = CODES._replace(names_key="column_names")  # measurements, whose columns may be named by numbers
+_FACTOR_KEYS = ("factors", "latents_classes", "latents/classes", "labels", "labs", "gts", "targets", "y")
+FACTORS = Role("factors", _FACTOR_KEYS, "factor_names")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +106,65 @@ def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
     ], name
 
 
-def read_text_table(path: Path, options: TableOptions, expected_rows: int | None = None) -> Table:
-    return _table_of(read_delimited(path, options.decimal), options, expected_rows)
+def names_samples(name: str) -> bool:
+    """Whether an array of this name, such as ids or file, holds the labels of the others' rows."""
+    return any(SAMPLE_NAME.fullmatch(one) for one in (fold(name), fold(name).removesuffix("s")))
 
 
-def read_workbook_table(
-    path: Path, options: TableOptions, usual_sheet: str, expected_rows: int | None = None
+def read_table(
+    path: Path, role: Role, options: TableOptions, key: str | None = None, expected_rows: int | None = None
 ) -> Table:
-    return _table_of(read_workbook(path, options.sheet, usual_sheet), options, expected_rows)
+    kind = file_kind(path)
+    if kind in ("text", "xlsx"):
+        sheet = (
+            read_delimited(path, options.decimal)
+            if kind == "text"
+            else read_workbook(path, options.sheet, role.name)
+        )
+        table = _table_of(sheet, options, expected_rows)
+        return _without_axes(table) if role is VALUES and options.header in (None, "yes") else table
+    arrays = list_arrays(path)
+    array = find_array(arrays, key, role.usual_keys)
+    tables = [array] if array else [one for name, one in arrays.items() if name != role.names_key]
+    tables = [one for one in tables if not names_samples(one.member)] or tables
+    other_role = FACTORS if role is CODES else CODES
+    if len(tables) != 1 or (not array and find_array(arrays, None, other_role.usual_keys)):
+        raise InputError(
+            f"{path} has no array named {role.name!r}; it holds {describe_arrays(arrays)}. "
+            f"Choose one with --{role.name}-key."
+        )
+    return replace(table_in(arrays, tables[0], role), beside=labels_beside(arrays, tables[0], options))
+
+
+def labels_beside(arrays: Mapping[str, FileArray], array: FileArray, options: TableOptions) -> list[Column]:
+    """The file's arrays that label the rows of `array`, such as one called ids."""
+    labels = []
+    for name, one in arrays.items():
+        is_named_so = names_samples(name) or fold(name) in map(fold, options.id_column)
+        if is_named_so and one is not array and one.shape in (array.shape[:1], (*array.shape[:1], 1)):
+            if one.dtype.hasobject and one.kind == "npz":
+                _log.warning(f"{one.source} is pickled, so rows are not paired by it. Save it as text.")
+            else:
+                labels += table_of_array(one.source, one.read(), [name]).columns[:1]
+    return [replace(label, position=0) for label in labels]
+
+
+def table_in(arrays: Mapping[str, FileArray], array: FileArray, role: Role) -> Table:
+    """`array` as a table, with the column names that are stored beside it."""
+    array.require_readable()
+    if max(array.shape[1:], default=0) > MAX_COLUMNS:
+        raise InputError(
+            f"{array.source} has shape {array.shape}, beyond the limit of {MAX_COLUMNS:,} columns. "
+            "Save it with one row for each sample."
+        )
+    if role is CODES and sum(length > 1 for length in array.shape[1:]) == 2:
+        return Table(array.source, [], array.shape[0], vectors=array.read())
+    names = arrays.get(role.names_key)
+    if names and names.dtype.hasobject:
+        _log.warning(f"{names.source} is pickled, so these names are not used.")
+        names = None
+    own_name = [array.member.rpartition("/")[2]] * (array.member.startswith("obs/") and len(array.shape) == 1)
+    return table_of_array(array.source, array.read(), as_strings(names.read()) if names else own_name)
 
 
 def table_of_array(source: str, array: NDArray[Any], names: Sequence[str] = ()) -> Table:
@@ -110,44 +181,62 @@ def table_of_array(source: str, array: NDArray[Any], names: Sequence[str] = ()) 
         raise InputError(
             f"{source} has {len(vectors)} columns but {len(names)} names. Give one name for each."
         )
-    columns = []
-    for position, (name, vector) in enumerate(
-        zip(names or [""] * len(vectors), vectors, strict=True), start=1
-    ):
-        if vector.dtype.kind in "biuf":
-            columns.append(Column(position, name, vector))
-        elif vector.dtype.kind in "SU":
-            cells = as_strings(vector)
-            columns.append(Column(position, name, parse_column(cells, "point"), cells))
-        else:
-            raise InputError(f"{source} holds values of type {vector.dtype}. Save real numbers or text.")
-    return Table(source, columns, len(array))
+    named = enumerate(zip(names or [""] * len(vectors), vectors, strict=True), start=1)
+    return Table(source, [_column_of(source, position, *one) for position, one in named], len(array))
 
 
-def as_strings(values: Any) -> list[str]:
-    items = np.ravel(values).tolist()
-    return [
-        (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in items
-    ]
+def _column_of(source: str, position: int, name: str, vector: NDArray[Any]) -> Column:
+    if classes := (vector.dtype.metadata or {}).get("enum"):  # Categories are words, even if called 1 and 2.
+        labels = {code: label for label, code in classes.items()}
+        return Column(
+            position, name, np.full(len(vector), np.nan), [labels.get(code, "") for code in vector.tolist()]
+        )
+    if vector.dtype.kind in "biuf":
+        return Column(position, name, vector)
+    if vector.dtype.kind not in "SU":
+        raise InputError(f"{source} holds values of type {vector.dtype}. Save real numbers or text.")
+    cells = as_strings(vector)
+    return Column(position, name, parse_column(cells, "point"), cells)
 
 
 def _table_of(sheet: Sheet, options: TableOptions, expected_rows: int | None) -> Table:
     names, rows = split_header(sheet, options.header, expected_rows)
     width = _checked_width(sheet, names, rows)
-    names = [" ".join(unicodedata.normalize("NFC", name).split()) for name in names] + [""] * width
     cells = list(zip(*((row.cells + [""] * width)[:width] for row in rows), strict=True))
     _refuse_summary_row(sheet.source, rows, cells)
     if width == 1 and rows[-1].line - rows[0].line >= len(rows):
-        logging.getLogger(__name__).warning(
-            f"{sheet.source} has one column, and its blank lines are not samples."
-        )
+        _log.warning(f"{sheet.source} has one column, and its blank lines are not samples.")
     decimal = _decimal_mark(sheet, rows, cells, options.decimal)
     columns = [
-        Column(position, "" if _UNNAMED.fullmatch(name) else name, parse_column(column, decimal), column)
-        for position, (name, column) in enumerate(zip(names, cells, strict=False), start=1)
+        Column(position, _as_name(name), parse_column(column, decimal), column)
+        for position, (name, column) in enumerate(zip(names + [""] * width, cells, strict=False), start=1)
         if name or any(column)
     ]
     return Table(sheet.source, columns, len(rows), [row.line for row in rows])
+
+
+def _as_name(cell: str) -> str:
+    return "" if _UNNAMED.fullmatch(cell) else " ".join(unicodedata.normalize("NFC", cell).split())
+
+
+def _without_axes(table: Table) -> Table:
+    """A first row such as wavelengths names the columns. Such a row below their names is left out."""
+    has_names = any(column.name for column in table.columns)
+    series = [column for column in table.columns if re.search("[0-9]", column.name)]
+    numbers = np.column_stack([column.numbers for column in (series if len(series) > 2 else table.columns)])
+    if table.row_count < 2 or not is_axis(numbers, table.place(0), has_names):
+        return table
+    finding, choice = (
+        ("is left out as a second header", 1) if has_names else ("is taken to name the columns", "no")
+    )
+    _log.warning(f"{table.place(0)} {finding}. If it is a sample, give --header {choice}.")
+    columns = [
+        Column(
+            one.position, one.name if has_names else _as_name(one.text()[0]), one.numbers[1:], one.text()[1:]
+        )
+        for one in table.columns
+    ]
+    return _without_axes(Table(table.source, columns, table.row_count - 1, (table.lines or ())[1:]))
 
 
 def _checked_width(sheet: Sheet, names: list[str], rows: list[Row]) -> int:

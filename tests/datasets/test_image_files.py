@@ -15,9 +15,9 @@ from PIL import Image, ImageOps
 from dbench.cli.main import main
 from dbench.datasets.catalogue import load_dataset
 from dbench.errors import InputError
-from dbench.inputs.any_table import CODES, FACTORS, read_table
 from dbench.inputs.columns import as_codes
 from dbench.inputs.options import TableOptions
+from dbench.inputs.table import CODES, FACTORS, read_table
 
 IMAGES = np.random.default_rng(0).integers(256, size=(7, 24, 32, 6), dtype=np.uint8)
 DEEP = IMAGES.astype(np.uint16) * 10 + 100  # black is 100 and white 2650

@@ -8,9 +8,9 @@ import pytest
 
 from dbench.errors import InputError
 from dbench.inputs import arrays
-from dbench.inputs.any_table import CODES, FACTORS, read_table
 from dbench.inputs.columns import as_codes, as_factors
 from dbench.inputs.options import TableOptions
+from dbench.inputs.table import CODES, FACTORS, read_table
 
 VALUES = np.arange(12.0).reshape(4, 3) / 2
 

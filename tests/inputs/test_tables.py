@@ -5,11 +5,11 @@ import openpyxl
 import pytest
 
 from dbench.errors import InputError
-from dbench.inputs import delimited, workbook
-from dbench.inputs.any_table import FACTORS, read_table
+from dbench.inputs import cells
 from dbench.inputs.columns import as_factors, check_column_options
 from dbench.inputs.labels import split_off_labels
 from dbench.inputs.options import TableOptions
+from dbench.inputs.table import FACTORS, read_table
 
 VALUES = [[0.25, 3], [1234.5, 7], [-1.5, 3]]
 ROWS = "0.25,3\n1234.5,7\n-1.5,3\n"
@@ -173,16 +173,15 @@ def test_misspelt_column_option(read):
 
 def test_size_limits(read, tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(delimited.MAX_TABLE_BYTES + 1)
+        file.truncate(cells.MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="limit"):
         read_table(tmp_path / "huge.csv", FACTORS, TableOptions())
-    for module in (delimited, workbook):
-        monkeypatch.setattr(module, "MAX_TABLE_CELLS", 5)
+    monkeypatch.setattr(cells, "MAX_TABLE_CELLS", 5)
     for content in (ROWS, ROWS.replace(",", " "), {"Data": SHEET}):
         with pytest.raises(InputError, match="limit of 5 cells"):
             read(content)
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 100)
-    with pytest.raises(InputError, match="unpacks to more"):
+    monkeypatch.setattr(cells, "MAX_UNPACKED_BYTES", 100)
+    with pytest.raises(InputError, match="100 bytes when unpacked"):
         read({"Data": SHEET})
 
 

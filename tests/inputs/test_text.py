@@ -1,7 +1,7 @@
 import pytest
 
 from dbench.errors import InputError
-from dbench.inputs.text import read_text
+from dbench.inputs.formats import read_text
 
 TEXT = "größe = 1\ncafé = 2\n"
 

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from dbench.datasets.user.factors import SPLIT_SPELLINGS, describe_factors, splits_of, take_splits
 from dbench.errors import InputError
-from dbench.inputs.any_table import FACTORS, read_table
 from dbench.inputs.columns import check_column_options
 from dbench.inputs.file_matching import match_files
-from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, list_files
+from dbench.inputs.formats import IMAGE_SUFFIXES, without_pictures
+from dbench.inputs.image_folder import ImageFiles, list_files
 from dbench.inputs.labels import split_off_labels
 from dbench.inputs.options import ImageOptions, TableOptions
 from dbench.inputs.pairing import NO_ROW
 from dbench.inputs.pixels import ConvertedImages
-from dbench.inputs.table import Column, Table, fold
+from dbench.inputs.table import FACTORS, Column, Table, fold, read_table
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def read_folder(
 ) -> tuple[ConvertedImages, dict[str, Any]]:
     files, tables, others = source_files(folder)
     if not files:
-        raise InputError(f"{folder} holds no images ({', '.join(IMAGE_SUFFIXES)}). Check the path.")
+        raise without_pictures(folder, tables + others)
     if options.factors or options.no_factors:
         others = [name for name in others + tables if not _is_same_file(folder / name, options.factors)]
         tables = []

@@ -15,8 +15,8 @@ from dbench.datasets.dataset import Dataset
 from dbench.datasets.user.storage import open_stored, settle_replacement, write_dataset
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
+from dbench.inputs.formats import unreadable
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
-from dbench.inputs.text import unreadable
 from dbench.registry import DATASETS
 
 _log = logging.getLogger(__name__)

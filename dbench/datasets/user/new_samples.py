@@ -19,17 +19,25 @@ from dbench.datasets.user.preparation import Preparation
 from dbench.datasets.user.sources import data_array, with_samples_first
 from dbench.datasets.user.storage import UserDataset, has_own_format, image_slabs
 from dbench.errors import InputError
-from dbench.inputs.any_table import CODES, labels_beside, read_table
-from dbench.inputs.arrays import TIFF_MARKS, FileArray, file_kind, list_arrays, open_hdf5
+from dbench.inputs.arrays import FileArray, list_arrays, open_hdf5
 from dbench.inputs.columns import as_codes, check_column_options
-from dbench.inputs.image_folder import IMAGE_SUFFIXES, ImageFiles, start_of
-from dbench.inputs.labels import is_row_counter, names_samples, split_off_labels
-from dbench.inputs.matlab import MatlabArray
+from dbench.inputs.formats import IMAGE_SUFFIXES, file_kind
+from dbench.inputs.image_folder import ImageFiles
+from dbench.inputs.labels import is_row_counter, split_off_labels
 from dbench.inputs.options import ImageOptions, TableOptions, user_path
-from dbench.inputs.pixels import FoldedRows, RawImages, check_size
-from dbench.inputs.real_values import ArrayInMemory, as_float32, describing_columns, read_value_table
-from dbench.inputs.table import Column, Table, fold, table_of_array
-from dbench.inputs.tiff import Tiff
+from dbench.inputs.pictures import Tiff, check_size
+from dbench.inputs.pixels import FoldedRows, RawImages
+from dbench.inputs.real_values import ArrayInMemory, as_float32, describing_columns
+from dbench.inputs.table import (
+    VALUES,
+    Column,
+    Table,
+    fold,
+    labels_beside,
+    names_samples,
+    read_table,
+    table_of_array,
+)
 from dbench.registry import DATASETS
 
 _STEP_VALUES = 2**20
@@ -77,7 +85,7 @@ def read_samples(
             if has_own_format(file):
                 return _of_dataset(load_dataset(path), like, options)
     raw = data_array(path, arrays, options.images_key)
-    raw.refuse_pickled()
+    raw.require_readable()
     if raw.dtype.names:
         return _of_table(table_of_array(raw.source, raw.read()), like, options, table_options)
     raw = _samples_first(raw, arrays, like)
@@ -104,7 +112,7 @@ def _as_array(given: Any) -> NDArray[Any]:
 
 def _is_stack(path: Path, like: UserDataset) -> bool:
     """The pages of a TIFF are images, unless they make up the channels of just one."""
-    if not start_of(path).startswith(TIFF_MARKS):
+    if file_kind(path) != "tiff":
         return False
     try:
         single = Tiff(path, like.preparation.get("channels"), is_dataset=False)
@@ -154,7 +162,7 @@ def _preparation(like: UserDataset, options: ImageOptions) -> Preparation:
 
 def _samples_first(raw: FileArray, arrays: dict[str, FileArray], like: UserDataset) -> FileArray:
     """MATLAB users put the samples along the first axis or the last."""
-    if not isinstance(raw, MatlabArray) or len(raw.shape) < 2:
+    if not raw.is_matlab or len(raw.shape) < 2:
         return raw
     size = like.preparation.get("image_shape") or like.image_shape[:2]
     shapes = [(*size, like.image_shape[2]), (*size,), (math.prod(size) * like.image_shape[2],)]
@@ -233,10 +241,10 @@ def _real_values(raw: RawImages, width: int) -> Iterator[NDArray[Any]]:
 def _read_table(path: Path, like: UserDataset, options: TableOptions) -> Table:
     """The names of the training columns tell a header of numbers from a sample."""
     if not options.header and like.column_names and all(like.column_names):
-        table = read_table(path, CODES, replace(options, header="yes"))
+        table = read_table(path, VALUES, replace(options, header="yes"))
         if set(map(_spelling, like.column_names)) <= {_spelling(column.name) for column in table.columns}:
             return table
-    return read_value_table(path, options)
+    return read_table(path, VALUES, options)
 
 
 def _spelling(name: str) -> str:

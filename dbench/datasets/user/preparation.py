@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
-from dbench.inputs.image_folder import opaque
+from dbench.inputs.pictures import opaque
 from dbench.inputs.pixels import resized, to_bytes
 
 _log = logging.getLogger(__name__)

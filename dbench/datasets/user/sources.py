@@ -17,24 +17,31 @@ from dbench.datasets.user.folders import read_folder
 from dbench.datasets.user.storage import SAMPLE_NOTES, UserDataset, has_own_format, read_description
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
-from dbench.inputs.any_table import FACTORS, labels_beside, read_table, table_in
-from dbench.inputs.arrays import FileArray, describe_arrays, file_kind, find_array, list_arrays, open_hdf5
+from dbench.inputs.arrays import FileArray, describe_arrays, find_array, list_arrays, open_hdf5
 from dbench.inputs.columns import as_codes, check_column_options
+from dbench.inputs.formats import file_kind
 from dbench.inputs.header import DoubtfulHeader
 from dbench.inputs.labels import is_row_counter, split_off_labels
-from dbench.inputs.matlab import MatlabArray
 from dbench.inputs.options import ImageOptions, TableOptions
 from dbench.inputs.pairing import NO_ROW, Side, pair_rows
+from dbench.inputs.pictures import Tiff
 from dbench.inputs.pixels import ConvertedImages, FoldedRows, RawImages
 from dbench.inputs.real_values import (
     ArrayInMemory,
     RealValues,
     describing_columns,
-    read_value_table,
     titles_of,
 )
-from dbench.inputs.table import Table, fold, table_of_array
-from dbench.inputs.tiff import Tiff
+from dbench.inputs.table import (
+    FACTORS,
+    VALUES,
+    Table,
+    fold,
+    labels_beside,
+    read_table,
+    table_in,
+    table_of_array,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +104,7 @@ def _read_arrays(
 ) -> tuple[Converted, dict[str, Any]]:
     arrays = list_arrays(path)
     raw = data_array(path, arrays, options.images_key)
-    raw.refuse_pickled()
+    raw.require_readable()
     if raw.dtype.names:
         return _read_values(table_of_array(raw.source, raw.read()), options, table_options)
     _refuse_unused(options, "factor_columns", f"{path} is not a table", "Give the factors with --factors")
@@ -109,7 +116,7 @@ def _read_arrays(
                     if array is not raw:
                         array.check_size()
                 exported = read_description(file)
-    if isinstance(raw, MatlabArray):
+    if raw.is_matlab:
         raw = with_samples_first(raw, arrays, options, table_options)
     images: Converted
     if len(raw.shape) == 2:
@@ -154,8 +161,8 @@ def _read_arrays(
 
 
 def with_samples_first(
-    raw: MatlabArray, arrays: dict[str, FileArray], options: ImageOptions, table_options: TableOptions
-) -> MatlabArray:
+    raw: FileArray, arrays: dict[str, FileArray], options: ImageOptions, table_options: TableOptions
+) -> FileArray:
     """MATLAB users put the samples along the first axis or the last."""
     if len(raw.shape) < 2:
         return raw
@@ -167,7 +174,7 @@ def with_samples_first(
         count = beside.shape[0]
     size = options.image_shape
 
-    def evidence(array: MatlabArray) -> tuple[bool, ...]:
+    def evidence(array: FileArray) -> tuple[bool, ...]:
         rows, *image = array.shape
         if len(image) == 1:
             return rows == count, size is not None and image[0] % math.prod(size) == 0
@@ -206,7 +213,7 @@ def data_array(path: Path, arrays: dict[str, FileArray], key: str | None) -> Fil
 def _read_table(
     path: Path, options: ImageOptions, table_options: TableOptions
 ) -> tuple[Converted, dict[str, Any]]:
-    return _read_values(read_value_table(path, table_options), options, table_options)
+    return _read_values(read_table(path, VALUES, table_options), options, table_options)
 
 
 def _read_values(
@@ -265,7 +272,7 @@ def _read_values(
 
 def _from_rows(raw: RawImages, options: ImageOptions, titles: Sequence[str] = ()) -> Converted:
     if options.image_shape:
-        folded = FoldedRows(raw, options.image_shape, options.channels, isinstance(raw, MatlabArray))
+        folded = FoldedRows(raw, options.image_shape, options.channels, getattr(raw, "is_matlab", False))
         images = ConvertedImages(folded, dataclasses.replace(options, channels="last"))
         images.preparation["channels"] = options.channels
         images.source_pixels["column_major"] = folded.is_matlab

@@ -19,7 +19,7 @@ from dbench.errors import InputError
 from dbench.files import replacing, writing
 from dbench.hashing import digest
 from dbench.inputs.arrays import open_hdf5
-from dbench.inputs.numbers import is_word
+from dbench.inputs.cells import is_word
 
 FORMAT = "dbench-dataset"
 FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
