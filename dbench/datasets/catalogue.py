@@ -15,10 +15,9 @@ import numpy as np
 from dbench.config.paths import hidden
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.conversion import is_converted
-from dbench.datasets.correlation import correlate_factors
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.holdout import hold_out
 from dbench.datasets.sources import SourceFile
+from dbench.datasets.splits import correlate_factors, hold_out
 from dbench.datasets.validation import validated
 from dbench.errors import InputError, suggest
 from dbench.hashing import digest

@@ -63,6 +63,9 @@ class Dataset:
     splits: Mapping[str, NDArray[np.intp]] = field(default_factory=dict)
     # What dbench 0.1 gave it, if that was another. Runs that hold it still open, but are never reused.
     earlier_fingerprint: str | None = None
+    # A built-in's factors whose classes have no order, each with the names of its classes if they have any.
+    # The metrics from papers do not read this: as published, they take class indices for numbers.
+    categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.pixels.shape[0]
@@ -83,6 +86,13 @@ class Dataset:
         if self.holds_images:
             return f"{len(self):,} images of {' x '.join(map(str, self.image_shape))}"
         return f"{len(self):,} rows of {self.image_shape[1]:,} real values"
+
+    @property
+    def unordered_factors(self) -> tuple[str, ...]:
+        """The categories, whether built in or imported."""
+        declared = {*self.categories, *getattr(self, "categorical_factors", ())}
+        ordered = {*self.cyclic_factors, *self.continuous_factors}
+        return tuple(name for name in self.factor_names if name in declared - ordered)
 
     @property
     def training_rows(self) -> NDArray[np.intp]:

@@ -74,6 +74,11 @@ class ScoreTable:
         return is_custom(self.sample)
 
     @property
+    def split(self) -> str | None:
+        """The named split that its rows were trained on."""
+        return self.sample["dataset"]["settings"].get("split")
+
+    @property
     def smoke(self) -> bool:
         return self.protocol == "smoke"
 
@@ -82,7 +87,10 @@ class ScoreTable:
         """How it departs from the dataset and protocol as they come."""
 
         def spelt(section: str) -> list[str]:
-            return [f"{key}={value}" for key, value in sorted(self.sample[section]["overrides"].items())]
+            return [
+                f"{value} split" if key == "dataset.split" else f"{key}={value}"
+                for key, value in sorted(self.sample[section]["overrides"].items())
+            ]
 
         supervision = [] if self.supervision == "unsupervised" else [self.supervision]
         custom = ["custom", *spelt("protocol")] if self.custom else []
@@ -321,7 +329,9 @@ def _stem(table: ScoreTable) -> str:
     parts = [table.dataset, table.protocol]
     if table.supervision != "unsupervised":
         parts.append(table.supervision)
-    if table.custom or table.sample["dataset"]["overrides"]:
+    if table.split:
+        parts.append(table.split)
+    if table.custom or table.sample["dataset"]["overrides"].keys() - {"dataset.split"}:
         parts.append("custom")
     return "-".join(map(file_name_part, parts))
 

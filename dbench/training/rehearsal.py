@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
+from dbench.metrics.validation import MIN_ROWS
 from dbench.models.contract import Groups, Model
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.observation import BernoulliPixels
@@ -42,6 +43,12 @@ def require_suitable(spec: RunSpec, dataset: Dataset) -> Model:
         raise InputError(
             f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
         )
+    for split in ("test", "oos") if spec.metrics and "oos" in dataset.splits else ():
+        if (count := len(dataset.splits.get(split, dataset.training_rows))) < MIN_ROWS:
+            raise InputError(
+                f"{dataset.name} has {count} images {'inside' if split == 'oos' else 'to score outside'} its "
+                f"held-out region, and scores need {MIN_ROWS}. Choose another region."
+            )
     try:
         with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
             rehearse(model := build_model(spec, dataset), dataset)

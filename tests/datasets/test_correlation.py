@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from dbench.datasets.catalogue import load_dataset, resolve_dataset_settings
-from dbench.datasets.correlation import correlate_factors
 from dbench.datasets.dataset import Dataset, grid_factors
+from dbench.datasets.splits import correlate_factors
 from dbench.errors import InputError
 from dbench.evaluation.representations import scored_rows
 

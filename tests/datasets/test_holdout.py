@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from dbench.datasets.catalogue import load_dataset
+from dbench.datasets.catalogue import load_dataset, resolve_dataset_settings
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.holdout import hold_out
+from dbench.datasets.splits import hold_out
+from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 
 
@@ -49,7 +50,13 @@ def test_ends_are_included_despite_rounding():
         ({"x": (0, 1)}, "leaves no image in the train split"),
         ({"x": (0.9, 0.1)}, "lower end first"),
         ({"x": (26, 52)}, "from 0 to 1"),
-        ({"x": 0.5}, "a list of 2 items"),
+        ({"x": 0.5}, "Give a range"),
+        ({"x": [1, 2, 3]}, "values, as in"),
+        ({"x": {"values": []}}, "values, as in"),
+        ({"x": {"values": [53]}}, "no value of x in xyc. Give numbers from 0 to 52"),
+        ({"x": ["left"]}, "no value of x"),
+        ([{"x": (0, 0.1)}, {}], "names no factor"),
+        (("x", 0.5, 1), "Give a box"),
     ],
 )
 def test_a_bad_region_is_refused(holdout, message):
@@ -68,3 +75,32 @@ def test_a_bad_region_is_refused(holdout, message):
 def test_an_unsuitable_dataset_is_refused(dataset, message):
     with pytest.raises(InputError, match=message):
         hold_out(dataset, holdout={"u": (0.5, 1)})
+
+
+def test_a_region_is_a_union_of_boxes_of_ranges_values_and_categories():
+    boxes = [{"shape": ["square", "diamond"], "x": (0, 0.5)}, {"shape": "circle", "y": {"values": [0, 1]}}]
+    dataset = load_dataset("xys", holdout=boxes)
+    x, y, shape = dataset.factors.T
+    inside = ((shape > 0) & (x <= 26)) | ((shape == 0) & (y < 2))
+    np.testing.assert_array_equal(dataset.splits["oos"], np.flatnonzero(inside))
+    with pytest.raises(InputError, match="Did you mean square"):
+        load_dataset("xys", holdout={"shape": ["squares"]})
+
+
+def test_values_are_those_of_the_users_table_and_not_the_classes_they_became():
+    labels = {"dose": {"0": "1", "1": "2", "2": "3"}}
+    dataset = UserDataset(np.zeros((3, 1, 1, 1)), np.arange(3)[:, None], ("dose",), class_labels=labels)
+    assert hold_out(dataset, holdout={"dose": {"values": [1, 2]}}).splits["oos"].tolist() == [0, 1]
+    with pytest.raises(InputError, match="Choose from: 1, 2, 3"):
+        hold_out(dataset, holdout={"dose": {"values": [0]}})
+
+
+def test_a_pair_that_may_be_meant_as_two_classes_is_pointed_out(caplog):
+    load_dataset("xys", holdout={"shape": [0, 1], "x": (0, 0.5)})
+    assert "all of shape" in caplog.text
+
+
+def test_the_settings_of_a_range_are_stored_as_they_always_were():
+    assert (
+        repr(resolve_dataset_settings("xy", {"holdout": {"x": [0, 1]}})) == "{'holdout': {'x': (0.0, 1.0)}}"
+    )

@@ -36,6 +36,7 @@ def cars3d(*, verify_checksum: bool = True) -> Dataset:
         verify_checksum=verify_checksum,
         factor_names=("elevation", "azimuth", "object"),
         cyclic_factors=("azimuth",),
+        categories={"object": ()},
     )
 
 

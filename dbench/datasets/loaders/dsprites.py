@@ -29,6 +29,7 @@ from dbench.registry import DATASETS
 
 # Orientation is not declared cyclic, as its classes do not divide the circle evenly: 39 repeats 0.
 FACTOR_SIZES = {"shape": 3, "scale": 6, "orientation": 40, "x": 32, "y": 32}
+CATEGORIES = {"shape": ("square", "ellipse", "heart")}
 
 _STEM = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64"
 _FILE = SourceFile(
@@ -45,7 +46,11 @@ _SIDES = (64, 64)
 def dsprites(*, verify_checksum: bool = True) -> Dataset:
     """DeepMind's dSprites: a white square, ellipse or heart that varies in scale, orientation and position."""
     return converted_dataset(
-        "dsprites", _read, verify_checksum=verify_checksum, factor_names=tuple(FACTOR_SIZES)
+        "dsprites",
+        _read,
+        verify_checksum=verify_checksum,
+        factor_names=tuple(FACTOR_SIZES),
+        categories=CATEGORIES,
     )
 
 

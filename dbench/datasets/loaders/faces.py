@@ -33,6 +33,7 @@ def faces(*, verify_checksum: bool = True) -> Dataset:
         verify_checksum=verify_checksum,
         official_shape=(50 * math.prod(_VIEWS), *_IMAGE_SHAPE),
         factor_names=("identity", "azimuth", "elevation", "lighting"),
+        categories={"identity": ()},
     )
 
 

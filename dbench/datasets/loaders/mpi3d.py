@@ -20,6 +20,11 @@ _FACTORS = (
     "horizontal_axis",
     "vertical_axis",
 )
+_CATEGORIES = {
+    "object_color": ("white", "green", "red", "blue", "brown", "olive"),
+    "object_shape": ("cone", "cube", "cylinder", "hexagonal", "pyramid", "sphere"),
+    "background_color": ("purple", "sea green", "salmon"),
+}
 _GRID = (6, 6, 2, 3, 3, 40, 40)
 # Of the toy and realistic files that disentanglement_lib reads. The real set was never of this size.
 _FIRST_GRID = (4, 4, 2, 3, 3, 40, 40)
@@ -64,6 +69,8 @@ def _mpi3d(name: str, grids: tuple[tuple[int, ...], ...], verify_checksum: bool)
         verify_checksum=verify_checksum,
         official_shape=(math.prod(_GRID), *_IMAGE_SHAPE),
         factor_names=_FACTORS,
+        # The first release has other classes, and only the check of the file's shape rules it out.
+        categories=_CATEGORIES if verify_checksum else dict.fromkeys(_CATEGORIES, ()),
     )
 
 

@@ -10,6 +10,8 @@ from dbench.datasets.dataset import Dataset
 from dbench.datasets.loaders.reading import as_pixels, classes_of, stored_array
 from dbench.datasets.sources import SourceFile
 
+CATEGORIES = {"shape": ("cube", "cylinder", "sphere", "capsule")}
+
 _FILE = SourceFile(
     "3dshapes.h5",
     url="https://storage.googleapis.com/3d-shapes/3dshapes.h5",
@@ -34,6 +36,7 @@ def shapes3d(*, verify_checksum: bool = True) -> Dataset:
         verify_checksum=verify_checksum,
         factor_names=tuple(_LEVELS),
         cyclic_factors=tuple(_HUES),
+        categories=CATEGORIES,
     )
 
 

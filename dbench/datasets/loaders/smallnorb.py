@@ -46,6 +46,7 @@ def smallnorb(*, verify_checksum: bool = True) -> Dataset:
         verify_checksum=verify_checksum,
         factor_names=(*_CATEGORY, *_CONDITIONS),
         cyclic_factors=("azimuth",),
+        categories={"category": ("animal", "human", "plane", "truck", "car")},
     )
 
 

@@ -42,6 +42,11 @@ def sprites(*, verify_checksum: bool = True) -> Dataset:
         verify_checksum=verify_checksum,
         official_shape=(_STYLES ** len(_LAYERS) * len(_POSES), _TILE, _TILE, 3),
         factor_names=(*_LAYERS, "action", "direction", "frame"),
+        categories={
+            **dict.fromkeys(_LAYERS, ()),
+            "action": tuple(_ACTIONS),
+            "direction": ("front", "left", "right"),
+        },
     )
 
 

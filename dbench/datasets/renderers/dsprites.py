@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.dataset import Dataset, DrawnPixels, grid_factors
-from dbench.datasets.loaders.dsprites import FACTOR_SIZES
+from dbench.datasets.loaders.dsprites import CATEGORIES, FACTOR_SIZES
 from dbench.datasets.renderers.drawing import OWN_LICENCE, SIDE, Floats, Images, draw_in_batches
 
 _IMAGE_SHAPE = (SIDE, SIDE, 1)
@@ -27,7 +27,8 @@ def dsprites_rendered() -> Dataset:
     """
     factors = grid_factors(tuple(FACTOR_SIZES.values()))
     draw = partial(draw_in_batches, _draw, image_shape=_IMAGE_SHAPE)
-    return Dataset(DrawnPixels((len(factors), *_IMAGE_SHAPE), draw), factors, tuple(FACTOR_SIZES))
+    pixels = DrawnPixels((len(factors), *_IMAGE_SHAPE), draw)
+    return Dataset(pixels, factors, tuple(FACTOR_SIZES), categories=CATEGORIES)
 
 
 def _draw(rows: NDArray[np.intp]) -> Images:

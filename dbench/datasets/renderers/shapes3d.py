@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dbench.datasets.cache import cache_key, cached_images
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.dataset import Dataset, DrawnPixels, grid_factors
+from dbench.datasets.loaders.shapes3d import CATEGORIES
 from dbench.datasets.renderers.drawing import (
     IMAGE_SHAPE,
     OWN_LICENCE,
@@ -201,6 +202,7 @@ def shapes3d_rendered() -> Dataset:
         factors,
         (*_HUE_FACTORS, "scale", "shape", "orientation"),
         cyclic_factors=_HUE_FACTORS,
+        categories=CATEGORIES,
     )
 
 

@@ -17,7 +17,8 @@ _SIDE = 84
 _RADIUS = 15
 _POSITIONS = 53  # centres run from 15 to 67
 _LEVELS = np.array([51, 102, 153, 204, 255], dtype=np.uint8)
-_SIZES = {"x": _POSITIONS, "y": _POSITIONS, "brightness": len(_LEVELS), "shape": 3}
+_SHAPES = ("circle", "square", "diamond")
+_SIZES = {"x": _POSITIONS, "y": _POSITIONS, "brightness": len(_LEVELS), "shape": len(_SHAPES)}
 _LICENCE = "BSD-3-Clause (recipe)"
 
 
@@ -50,7 +51,7 @@ def _toy(*names: str) -> Dataset:
     columns = {"brightness": np.full(len(factors), len(_LEVELS) - 1), "shape": np.zeros(len(factors), int)}
     columns.update(zip(names, factors.T.copy(), strict=True))
     pixels = DrawnPixels((len(factors), _SIDE, _SIDE, 1), partial(_draw, _canvases(), columns))
-    return Dataset(pixels, factors, names)
+    return Dataset(pixels, factors, names, categories={"shape": _SHAPES} if "shape" in names else {})
 
 
 def _canvases() -> NDArray[np.uint8]:
