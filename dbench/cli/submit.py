@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.submission.submit import rebuild_tables, submit
+    from dbench.contributing.submit import rebuild_tables, submit
     from dbench.plugins import load_plugin
     from dbench.results.row import BLANK_CARD
 

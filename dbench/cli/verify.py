@@ -24,9 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from dbench.contributing.submission.repetition import claim_of, rescore
-    from dbench.contributing.submission.retraining import retrain
-    from dbench.contributing.submission.verification import inspect_records, unchecked, whole_row
+    from dbench.contributing.repetition import claim_of, rescore, retrain
+    from dbench.contributing.standards import inspect_records, unchecked, whole_row
     from dbench.plugins import load_plugin
     from dbench.results.wording import counted, printable
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 import dbench
 from dbench.cli.main import main
-from dbench.contributing.submission.submit import submit
+from dbench.contributing.submit import submit
 from dbench.datasets.catalogue import may_be_shown
 from dbench.registry import DATASETS, MODELS
 from dbench.reporting.collection import collect

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from dbench.cli.main import main
-from dbench.contributing.submission.retraining import expected_range
-from dbench.contributing.submission.submit import submit
+from dbench.contributing.repetition import expected_range
+from dbench.contributing.submit import submit
 from tests.contributing.parts import call_failed, edit_record, record_paths, snapshot
 from tests.reporting.records import record as stored_record
 from tests.reporting.records import store

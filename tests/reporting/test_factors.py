@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dbench.contributing.submission.card import card_as_markdown
+from dbench.contributing.submit import card_as_markdown
 from dbench.reporting.collection import collect
 from dbench.reporting.formats import markdown_files, site_files
 from dbench.reporting.pages import lay_out

@@ -1,7 +1,8 @@
-"""What a leaderboard row must satisfy. Each rule raises an InputError that says how to meet it."""
+"""What a leaderboard row must satisfy, and checking other people's rows against it from the files alone."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from dbench.config.gin_reader import Binding
@@ -10,7 +11,7 @@ from dbench.config.paths import in_every_text, is_rooted
 from dbench.config.protocol import FIXED_TRAINING, departures
 from dbench.config.resolve import resolve, with_data
 from dbench.config.spec import RunSpec
-from dbench.contributing.submission.repetition import RESCORED_ELSEWHERE, agree
+from dbench.contributing.repetition import RESCORED_ELSEWHERE, Repetition, agree
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import is_current
@@ -18,10 +19,10 @@ from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
 from dbench.registry import METRICS
 from dbench.results import searches
-from dbench.results.record import Record
-from dbench.results.row import Row, prefixed
+from dbench.results.record import Record, read_record
+from dbench.results.row import ROW_NAME, Row, group_rows, prefixed, read_row
 from dbench.results.store import RunFolder, find_runs
-from dbench.results.wording import format_seeds
+from dbench.results.wording import counted, format_seeds
 
 _SMOKE = "smoke"
 # It leaves out the label counts that the dataset is too small for.
@@ -258,3 +259,104 @@ def require_continuation(row: Row, submitted: RunFolder) -> None:
 
 def _code(metric: Mapping[str, Any]) -> tuple[Any, ...]:
     return metric["version"], metric["source_digest"], metric["settings"]
+
+
+def inspect_records(results: Iterable[str | Path]) -> tuple[list[Row], list[str]]:
+    """The rows of the sound records, and every problem found."""
+    sound: dict[str, RunFolder] = {}
+    problems = []
+    for folder in find_runs(results):
+        try:
+            record = read_record(folder.record)
+            faults = [f"{folder.record} {fault}" for fault in _record_faults(folder, record)]
+        except InputError as error:
+            faults = [str(error)]
+        if not faults and sound.setdefault(record["id"], folder) != folder:
+            faults = [f"{folder.record} is the same run as {sound[record['id']].record}."]
+        problems += faults
+    rows = group_rows(sound.values())
+    for row in rows:
+        for parent in row.folders:
+            try:
+                _check_row_file(row, parent)
+            except InputError as error:
+                problems.append(f"{parent}: {error}")
+    return rows, problems
+
+
+def whole_row(row: Row) -> Row:
+    """With the sound records of its other seeds, even if only one was asked about."""
+    beside = inspect_records(row.folders)[0]
+    return next(one for one in beside if one.configuration_id == row.configuration_id)
+
+
+def _record_faults(folder: RunFolder, record: Record) -> Iterator[str]:
+    spec = RunSpec.from_record(record)
+    expected = RunFolder.of(spec, Path()).path
+    if folder.path.resolve().parts[-4:] != expected.parts:
+        yield f"is in the wrong folder: its settings and seed belong in {expected.as_posix()!r}."
+    yield from (f"{fault}." for fault in score_faults(record))
+    if spec.protocol["name"] not in built_in_files("protocols"):
+        yield f"names the unknown protocol {spec.protocol['name']!r}."
+    elif not spec.protocol["custom"] and (changes := departures(spec)):
+        yield f"is not marked as custom, but differs from its protocol in {', '.join(changes)}."
+
+
+def _check_row_file(row: Row, parent: Path) -> None:
+    stored = read_row(parent)
+    if stored is None:
+        return
+    if stored["configuration_id"] != row.spec.configuration_id:
+        raise InputError(f"Its {ROW_NAME} belongs to another configuration.")
+    if "search" in stored:
+        require_own_search(row, stored["search"], stored.get("card", {}).get("settings_tried"))
+    # A card marks a submitted row, unless a search alone has written it.
+    # All of its seeds count here, even if only one was asked about.
+    if "card" in stored and ("references" in stored or "search" not in stored):
+        (whole, *strays) = group_rows(find_runs([parent]))
+        if strays:
+            raise InputError("It holds runs of several configurations.")
+        require_real_protocol(whole.spec)
+        require_every_seed(whole)
+        require_one_code_version([whole])
+        require_uniform_metrics(whole, stored.get("references", {}).get("metrics", ()))
+        ranked = stored.get("udr", {}).keys()
+        if ranked and ranked != {record["id"] for record in whole.ok}:
+            raise InputError(f"Its {ROW_NAME} was made for other seeds than those that are there.")
+
+
+def unchecked(
+    rows: Sequence[Row], rescored: Sequence[Repetition], retrained: Sequence[Repetition]
+) -> list[str]:
+    """What a reader of "Verified" must still take on trust."""
+    records = [record for row in rows for record in row.records]
+    repeated = {one.claim.record["id"]: one.claim for one in (*rescored, *retrained) if one.is_judged}
+    drawn = sum(one.is_draw for one in retrained if one.is_judged)
+    unjudged = sum(not one.is_judged for one in retrained)
+    others = [record["status"] for record in records if record["id"] not in repeated]
+    outdated = {
+        name
+        for one in repeated.values()
+        for name in one.record["metrics"]
+        if not is_current(name, one.record["metrics"][name])
+    }
+    unmarked = {
+        one.fresh["model"]["name"]
+        for one in (*rescored, *retrained)
+        if "parameters" not in one.claim.record and one.fresh.get("parameters", {}).get("own_networks")
+    }
+    doubts = {
+        f"the networks of {', '.join(sorted(unmarked))}, which are not all the protocol's, though the records are "
+        "too old to say so": unmarked,
+        f"{counted(unjudged, 'retrained run')}, with too few like seeds to judge by": unjudged,
+        f"the scores of {counted(drawn, 'retrained run')}, beyond the ranges printed above": drawn,
+        f"the values of the scores and parameter counts in {counted(others.count('ok'), 'run')} "
+        "(--rescore, or --retrain SEED)": "ok" in others,
+        f"that {counted(others.count('failed'), 'failed run')} would fail again (--retrain SEED)": "failed"
+        in others,
+        f"the scores from other versions of {', '.join(sorted(outdated))}": outdated,
+        f"that training gives the weights of {counted(len(records) - len(retrained), 'run')} "
+        "(--retrain SEED)": len(retrained) < len(records),
+        f"training times, and any values in {ROW_NAME}": True,
+    }
+    return [doubt for doubt, applies in doubts.items() if applies]

@@ -1,1 +1,0 @@
-"""What `dbench submit` and `dbench verify` ask of a row."""
