@@ -5,9 +5,10 @@ import pytest
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
+def stored(request, tmp_path, monkeypatch):
     """Work in a copy of what a user of the release had on disk."""
-    folder = shutil.copytree(Path(__file__).parent / "stored", tmp_path / "stored")
+    released = getattr(request, "param", Path(__file__).parent / "stored")
+    folder = shutil.copytree(released, tmp_path / "stored")
     monkeypatch.setenv("DBENCH_DATA", str(folder / "data"))
     monkeypatch.chdir(folder)
     return folder
