@@ -23,6 +23,7 @@ MAX_ARRAYS = 10_000
 _TEXT = np.dtype("U16")  # The length of text is unknown until it is read; this stands in for the size limit.
 _SLAB_BYTES = 2**24
 _LARGEST_SLAB_BYTES = 2**29
+_COMPOSITES = ("dataframe", "categorical", "nullable")  # of anndata
 _SPARSE = "is a sparse matrix. Save it in full, with .toarray() in Python or full(...) in MATLAB"
 _PANDAS = "is a pandas store, which keeps its columns and index apart. Save it with to_csv"
 
@@ -35,8 +36,8 @@ class FileArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fault: str = ""  # why it cannot be read
-    is_matlab: bool = False
     is_column_major: bool = False
+    is_matlab: bool = False
     has_samples_last: bool = False  # in the file; `shape` has them first
     assemble: Callable[[], NDArray[Any]] | None = None  # for one that the file stores in parts
 
@@ -96,16 +97,13 @@ class FileArray:
                 with _npy_stream(self.path, self.member) as stream:
                     _read_header(stream)
                     for _ in range(0, count, step := slab_rows(row_bytes)):
-                        yield np.frombuffer(stream.read(step * row_bytes), self.dtype).reshape(
-                            -1, *self.shape[1:]
-                        )
+                        values = np.frombuffer(stream.read(step * row_bytes), self.dtype)
+                        yield values.reshape(-1, *self.shape[1:])
             else:
                 yield self.read(math.inf)
 
     def _arranged(self, values: NDArray[Any]) -> NDArray[Any]:
-        if (
-            self.is_matlab and self.dtype.kind != "U"
-        ):  # Whole numbers are stored in the smallest type that fits.
+        if self.is_matlab and self.dtype != _TEXT:  # Whole numbers are stored in the smallest type that fits.
             values = values.astype(self.dtype, copy=False)
         return np.moveaxis(values, -1, 0) if self.has_samples_last else values
 
@@ -125,13 +123,9 @@ def list_arrays(path: Path) -> dict[str, FileArray]:
                 return {"": _npy_array(path, "", file, path.stat().st_size)}
         if kind == "npz":
             with zipfile.ZipFile(path) as archive:
-                members = {
-                    one.filename[:-4]: one for one in archive.infolist() if one.filename[-4:] == ".npy"
-                }
-                _check_count(path, len(members))
-                return {
-                    name: _npy_array(path, name, archive.open(m), m.file_size) for name, m in members.items()
-                }
+                sizes = {one.filename: one.file_size for one in archive.infolist()}
+                _check_count(path, len(names := [name for name in sizes if name.endswith(".npy")]))
+                return {one[:-4]: _npy_array(path, one[:-4], archive.open(one), sizes[one]) for one in names}
         if kind == "hdf5":
             return _hdf5_arrays(path)
         if kind == "mat":
@@ -158,23 +152,20 @@ def describe_arrays(arrays: Mapping[str, FileArray]) -> str:
 
 def as_strings(values: Any) -> list[str]:
     items = np.ravel(values).tolist()
-    return [
-        (item.decode(errors="replace") if isinstance(item, bytes) else str(item)).strip() for item in items
-    ]
+    return [(one.decode(errors="replace") if isinstance(one, bytes) else str(one)).strip() for one in items]
 
 
 def _check_count(path: Path, count: int) -> None:
     if count > MAX_ARRAYS:
-        raise InputError(
-            f"{path} has more than the limit of {MAX_ARRAYS:,} arrays. Stack the samples in one."
-        )
+        raise InputError(f"{path} has over {MAX_ARRAYS:,} arrays, the limit. Stack the samples in one.")
 
 
 def _matlab_array(path: Path, kind: str, name: str, shape: tuple[int, ...], matlab_class: str) -> FileArray:
     if len(shape) == 2 and 1 in shape:  # a vector
         shape = (math.prod(shape),)
     fault = "" if matlab_class in matlab.TYPES else matlab.fault(f"a MATLAB {matlab_class}")
-    return FileArray(path, kind, name, shape, np.dtype(matlab.TYPES.get(matlab_class, object)), fault, True)
+    dtype = np.dtype(matlab.TYPES.get(matlab_class, object))
+    return FileArray(path, kind, name, shape, dtype, fault, is_matlab=True)
 
 
 @contextmanager
@@ -193,9 +184,7 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
 def _npy_array(path: Path, name: str, stream: IO[bytes], size: int) -> FileArray:
     shape, is_column_major, dtype = _read_header(stream)
     fault = f"holds pickled Python objects. {PICKLE_REMEDY}" if dtype.hasobject else ""
-    array = FileArray(
-        path, "npz" if name else "npy", name, shape, dtype, fault, is_column_major=is_column_major
-    )
+    array = FileArray(path, "npz" if name else "npy", name, shape, dtype, fault, is_column_major)
     if not fault and stream.tell() + math.prod(shape) * dtype.itemsize != size:
         raise InputError(
             f"{array.source} claims the shape {shape} of {dtype}, which does not fit its {size:,} bytes: it is "
@@ -223,9 +212,7 @@ def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
             groups[name] = item
         elif getattr(item, "shape", None) is not None:
             if item.external or item.is_virtual:
-                raise InputError(
-                    f"{path} keeps {name!r} in other files. Save a copy that holds its own data."
-                )
+                raise InputError(f"{path} keeps {name!r} in other files. Save a copy that holds it.")
             if is_matlab or "MATLAB_class" in item.attrs:
                 arrays[name] = _matlab_array(path, "hdf5", name, *matlab.version_7_variable(item))
             else:
@@ -235,7 +222,7 @@ def _hdf5_arrays(path: Path) -> dict[str, FileArray]:
     with open_hdf5(path) as file:
         file.visititems(visit)  # which follows no link to another file
         for name, group in reversed(groups.items()):  # a column before its data frame
-            _join_parts(arrays, FileArray(path, "hdf5", name, (0, 0), np.dtype(float)), group)
+            _join_parts(arrays, FileArray(path, "hdf5", name, (2, 2), np.dtype(float)), group)
     if "col_attrs" in groups:  # A loom file has a column for each sample.
         turned = (name for name in arrays if name == "matrix" or name.startswith("layers/"))
         return arrays | {name: arrays[name].with_samples_last() for name in turned}
@@ -256,38 +243,37 @@ def _values(stored: Any, where: Any = ()) -> NDArray[Any]:
     for mark in ("_FillValue", "missing_value"):
         if mark in notes and values.dtype.kind in "iuf" and (gaps := np.isin(values, notes[mark])).any():
             values = np.where(gaps, np.nan, values)
-    return (
-        values * notes["scale_factor"] + notes.get("add_offset", 0.0) if "scale_factor" in notes else values
-    )
+    if "scale_factor" in notes:
+        values = values * notes["scale_factor"].astype(float) + notes.get("add_offset", 0)
+    return values
 
 
 def _join_parts(arrays: dict[str, FileArray], whole: FileArray, group: Any) -> None:
     """If the group declares that it is one matrix, column or data frame, put that among the `arrays`."""
     prefix, notes = f"{whole.member}/", group.attrs
-    parts = {name.removeprefix(prefix): one for name, one in arrays.items() if name.startswith(prefix)}
     encoding = as_strings(notes.get("encoding-type", ""))[0]
-    if encoding == "dataframe":
-        for name in parts.keys() & {name.removeprefix("__categories/") for name in parts if "/" in name}:
-            labels = parts[f"__categories/{name}"]  # as anndata stored them before 0.8
-            assemble = partial(
-                _categories, parts[name], labels, group.file[labels.member].attrs.get("ordered")
-            )
-            arrays[prefix + name] = parts[name] = replace(parts[name], assemble=assemble)
-        index = as_strings(notes["_index"])[0]
-        columns = {"id": parts[index]} | {name: parts[name] for name in as_strings(notes["column-order"])}
-        frame = replace(whole, shape=parts[index].shape, assemble=partial(_records, columns))
-        arrays |= {whole.member: frame, f"{prefix}_index": arrays.pop(prefix + index)}
+    is_sparse = "indptr" in group or "MATLAB_sparse" in notes
+    if not (is_sparse or "pandas_type" in notes or encoding.startswith(_COMPOSITES)):
         return
-    if "indptr" in parts or "MATLAB_sparse" in notes or "pandas_type" in notes:
-        shape = tuple(map(int, notes.get("shape", (2, 2))))
-        whole = replace(whole, shape=shape, fault=_PANDAS if "pandas_type" in notes else _SPARSE)
+    parts = {name.removeprefix(prefix): one for name, one in arrays.items() if name.startswith(prefix)}
+    if encoding == "dataframe":
+        columns = {name: parts[name] for name in as_strings(notes["column-order"]) if name in parts}
+        for name, codes in columns.items():
+            if labels := parts.get(f"__categories/{name}"):  # as anndata stored them before 0.8
+                is_ordered = group.file[labels.member].attrs.get("ordered")
+                assemble = partial(_categories, codes, labels, is_ordered)
+                arrays[prefix + name] = columns[name] = replace(codes, assemble=assemble)
+        index = arrays[f"{prefix}_index"] = parts[as_strings(notes["_index"])[0]]
+        whole = replace(whole, shape=index.shape, assemble=partial(_records, {"id": index} | columns))
+        parts = {}  # Each column can still be chosen alone.
     elif encoding == "categorical":
         assemble = partial(_categories, parts["codes"], parts["categories"], notes.get("ordered"))
         whole = replace(parts["codes"], member=whole.member, assemble=assemble)
     elif encoding.startswith("nullable"):
         whole = replace(parts["values"], member=whole.member, assemble=partial(_masked, parts))
     else:
-        return
+        shape = tuple(map(int, notes.get("shape", whole.shape)))
+        whole = replace(whole, shape=shape, fault=_SPARSE if is_sparse else _PANDAS)
     for name in parts:
         del arrays[prefix + name]
     arrays[whole.member] = whole

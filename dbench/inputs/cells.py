@@ -89,9 +89,7 @@ def parse_column(cells: Sequence[str], decimal: str) -> NDArray[np.float64]:
 
 def _check_size(path: Path, size: int, limit: int, unit: str = "cells") -> None:
     if size > limit:
-        raise InputError(
-            f"{path} has more than the limit of {limit:,} {unit}. Save the numbers as .npy or .npz."
-        )
+        raise InputError(f"{path} is over the limit of {limit:,} {unit}. Save the numbers as .npy or .npz.")
 
 
 def read_delimited(path: Path, decimal: str | None) -> Sheet:
@@ -189,9 +187,7 @@ def read_workbook(path: Path, chosen: str | None, usual_name: str) -> Sheet:
         raise InputError(f"{path} has no sheet {chosen!r} with data. {suggest(chosen, sheets)}")
     tables = [sheet for sheet in sheets.values() if not _is_notes(sheet)]
     if len(tables) != 1:
-        raise InputError(
-            f"{path} has several sheets with data: {', '.join(sheets)}. Choose one with --sheet."
-        )
+        raise InputError(f"{path} has several sheets with data: {', '.join(sheets)}. Give --sheet NAME.")
     logging.getLogger(__name__).warning(f"Reading {tables[0].source}, as its other sheets look like notes.")
     return tables[0]
 

@@ -13,6 +13,7 @@ from dbench.inputs.cells import Row, Sheet, is_missing, is_number, is_word
 
 _SAMPLE_ROWS = 200
 _SERIES_LENGTH = 8  # Fewer numbers are often in order by chance.
+_MEASUREMENT = re.compile(r"[0-9][.,][0-9]|^[+-]?[0-9]+ ")
 _FILE_NAME = re.compile(r".+\.[A-Za-z]{3,4}")
 
 
@@ -30,7 +31,7 @@ def split_header(sheet: Sheet, header: str | None, expected_rows: int | None) ->
     above, rows = sheet.rows[:start], sheet.rows[start:]
     candidates = [row for row in above if layout.is_header(row)]
     # Of two rows that could be names, the upper is a title, unless the lower is data with a typo in it.
-    if len(candidates) > 1 and any(_has_measurement(cell) for cell in candidates[-1].cells):
+    if len(candidates) > 1 and any(map(_MEASUREMENT.search, candidates[-1].cells)):
         candidates.pop()
     names = candidates[-1] if candidates else None
     if names:
@@ -58,9 +59,7 @@ class _Layout:
 
     def __init__(self, sample: list[Row], separator: str) -> None:
         filled = Counter(column for row in sample for column, cell in enumerate(row.cells) if cell)
-        numbers = Counter(
-            column for row in sample for column, cell in enumerate(row.cells) if is_number(cell)
-        )
+        numbers = Counter(n for row in sample for n, cell in enumerate(row.cells) if is_number(cell))
         self.filled = sorted(column for column, count in filled.items() if 2 * count >= len(sample))
         self.filled = self.filled or sorted(filled)
         self.numeric = [column for column in self.filled if 2 * numbers[column] >= filled[column]]
@@ -80,17 +79,13 @@ class _Layout:
         cells = [_cell(row, column) for column in self.numeric]
         if len(row.cells) == 1 and len(self.filled) > 1:
             return is_number(row.cells[0])
-        return any(map(is_number, cells)) or (
-            bool(cells) and all(cell and is_missing(cell) for cell in cells)
-        )
+        return any(map(is_number, cells)) or (any(cells) and all(cell and is_missing(cell) for cell in cells))
 
     def is_header(self, row: Row) -> bool:
         names = [cell for cell in row.cells if cell]
         numbers = [name for name in names if not is_word(name)]
         may_be_prose = row.is_comment or self._separator == " "
-        fits = len(row.cells) == self._width or (
-            len(row.cells) == self._width - 1 and self._may_have_row_labels
-        )
+        fits = self._width - self._may_have_row_labels <= len(row.cells) <= self._width
         if not fits and (may_be_prose or len(row.cells) < len(self.filled)):
             return False
         # Only the first column may lack a name, and a lone phrase above two columns is a title.
@@ -105,10 +100,6 @@ class _Layout:
 
 def _cell(row: Row, column: int) -> str:
     return row.cells[column] if column < len(row.cells) else ""
-
-
-def _has_measurement(cell: str) -> bool:
-    return re.search(r"[0-9][.,][0-9]|^[+-]?[0-9]+ ", cell) is not None
 
 
 def _counts_up(cells: list[str]) -> bool:
@@ -162,6 +153,8 @@ def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
     if first.size < 3 or not _in_order(first)[0]:
         return False
     is_long, is_usual = first.size >= _SERIES_LENGTH, _in_order(rest)
+    more_axes = is_usual[:3].argmin() if is_long else 0
+    rest, is_usual = rest[more_axes:], is_usual[more_axes:]
     low, high = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0)
     # Where a sample is expected, or one row is all there is to compare with, it must lie far outside the rest.
     margin = 10 * (high.max() - low.min()) if is_below_names or len(rest) == 1 else 0
@@ -171,9 +164,7 @@ def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
         return True
     if is_apart or (is_long and is_usual.mean() < 0.05):
         remedy = "2 if it is a second header, or --header 1" if is_below_names else "yes or --header no"
-        raise InputError(
-            f"{place}: these numbers are in order, so they may be names or data. Give --header {remedy}."
-        )
+        raise InputError(f"{place}: these numbers in order may be names or data. Give --header {remedy}.")
     return False
 
 
@@ -181,6 +172,4 @@ def _in_order(rows: NDArray[Any]) -> NDArray[np.bool_]:
     """Rounding may make some neighbours in a long row equal."""
     steps = np.sign(np.diff(rows, axis=1))
     least = 0.5 if rows.shape[1] > 4 * _SERIES_LENGTH else 1
-    return np.asarray(
-        ((steps >= 0).all(axis=1) | (steps <= 0).all(axis=1)) & (abs(steps).mean(axis=1) >= least)
-    )
+    return np.asarray((abs(steps.sum(axis=1)) == abs(steps).sum(axis=1)) & (abs(steps).mean(axis=1) >= least))

@@ -17,6 +17,8 @@ from dbench.errors import InputError
 from dbench.inputs.arrays import slab_rows
 from dbench.inputs.formats import blaming, file_kind, read_start
 
+_log = logging.getLogger(__name__)
+
 MAX_IMAGES = 20_000_000
 MAX_IMAGE_VALUES = 2**26  # height x width x channels
 MAX_DATASET_BYTES = 2**40
@@ -76,9 +78,7 @@ class Tiff:
         self.source, self._path, self._is_dataset = str(path), path, is_dataset
         with _opened(path) as stacks:
             if len({(stack.shape, stack.axes, stack.dtype) for stack in stacks}) > 1:
-                raise InputError(
-                    f"{path} has pages of different sizes or types. Save each as a file of its own."
-                )
+                raise InputError(f"{path} has pages of different sizes or types. Save each as a file.")
             first, page, axes = stacks[0], stacks[0].keyframe, stacks[0].axes
             self._orientation = int(page.tags.valueof("Orientation", 1))
             pixel = _shown(path, page, np.zeros((1, 1, 1, page.samplesperpixel), first.dtype))
@@ -102,9 +102,7 @@ class Tiff:
         check_size(self.source, self.shape)
         if is_dataset and len(pages) > 1:
             sizes = " x ".join(f"{first.shape[axis]} ({axes[axis]})" for axis in pages)
-            logging.getLogger(__name__).warning(
-                f"{path}: its {sizes} pages are flattened into one row of images."
-            )
+            _log.warning(f"{path}: its {sizes} pages are flattened into one row of images.")
 
     def slabs(self) -> Iterator[NDArray[Any]]:
         with _opened(self._path) as stacks:
@@ -112,9 +110,8 @@ class Tiff:
             yield from slabs if self._is_dataset else [np.concatenate(list(slabs), axis=3)]
 
     def _slabs_of(self, stack: Any) -> Iterator[NDArray[Any]]:
-        values = stack.asarray(out="memmap" if stack.nbytes > 2**26 else None, maxworkers=1).transpose(
-            self._order
-        )
+        values = stack.asarray(out="memmap" if stack.nbytes > 2**26 else None, maxworkers=1)
+        values = values.transpose(self._order)
         size = values.shape[self._page_axes :][:2]
         values = values if self._page_axes else values[None]
         for start in range(0, len(values), step := slab_rows(values[0].nbytes)):
@@ -126,10 +123,11 @@ class Tiff:
 def _shown(path: Path, page: Any, values: NDArray[Any]) -> NDArray[Any]:
     """Stored values of N x H x W x C as grey or RGB, by the page's colour space."""
     space, white = page.photometric.name, 2**page.bitspersample - 1
-    if space == "YCBCR" and "JPEG" in page.compression.name:
+    if space == "YCBCR" and page.compression.name in ("JPEG", "OJPEG") and page.planarconfig == 1:
         return values  # The codec gave RGB.
-    # In ImageJ and in deep files, a palette is only a way to show a grey image.
-    if space == "PALETTE" and not page.parent.is_imagej and white <= 255:
+    # In ImageJ's stacks and in deep files, a palette is only a way to show a grey image.
+    is_for_show = white > 255 or (page.parent.is_imagej and page.parent.series[0].size > page.size)
+    if space == "PALETTE" and not is_for_show:
         colours = (page.colormap.T >> 8).astype(np.uint8)
         colours = colours if (colours != colours[:, :1]).any() else colours[:, :1]
         return np.asarray(colours[values.astype(np.uint8)]).reshape(*values.shape[:3], -1)
@@ -163,7 +161,7 @@ def _opened(path: Path) -> Iterator[list[Any]]:
         with blaming(path), tifffile.TiffFile(path) as file:
             page = file.pages.first
             if len(file.pages) == 1 and file.filehandle.size < page.dataoffsets[0] + 2 * page.nbytes:
-                file.is_imagej = file.is_shaped = False  # A slice may keep the description of its stack.
+                vars(file).update(is_imagej=False, is_shaped=False)  # A slice may keep its stack's text.
             stacks = [stack for stack in file.series if not stack.keyframe.is_reduced] or file.series
             if any(stack.is_multifile for stack in stacks):
                 raise InputError(f"{path} keeps some of its pages in other files. Save each image whole.")

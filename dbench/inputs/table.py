@@ -38,7 +38,7 @@ class Role(NamedTuple):
 
 
 CODES = Role("codes", ("codes", "representations", "embeddings", "mu", "z"), "code_names")
-VALUES = CODES._replace(names_key="column_names")  # measurements, whose columns may be named by numbers
+VALUES = Role(*CODES)  # the same, but for measurements, whose columns may be named by numbers
 _FACTOR_KEYS = ("factors", "latents_classes", "latents/classes", "labels", "labs", "gts", "targets", "y")
 FACTORS = Role("factors", _FACTOR_KEYS, "factor_names")
 
@@ -59,9 +59,8 @@ class Column:
         """How to name this column on the command line."""
         if self.name.isidentifier():
             return self.name
-        return (
-            shlex.quote(self.name) if self.name[:1].isalpha() and "," not in self.name else str(self.position)
-        )
+        is_usable = self.name[:1].isalpha() and "," not in self.name
+        return shlex.quote(self.name) if is_usable else str(self.position)
 
     def is_among(self, names: Sequence[str]) -> bool:
         return any(fold(name) == fold(self.name) or name == str(self.position) for name in names)
@@ -83,11 +82,7 @@ class Table:
     vectors: NDArray[Any] | None = None  # N x K x D codes, in place of columns
 
     def place(self, row: int) -> str:
-        return (
-            f"{self.source}, row index {row}"
-            if self.lines is None
-            else f"{self.source}, line {self.lines[row]}"
-        )
+        return f"{self.source}, " + (f"row index {row}" if self.lines is None else f"line {self.lines[row]}")
 
     def without(self, columns: Sequence[Column]) -> "Table":
         return replace(self, columns=[column for column in self.columns if column not in columns])
@@ -101,9 +96,8 @@ def fold(text: str) -> str:
 def natural_order(name: str) -> tuple[list[tuple[str, int]], str]:
     """Puts img2 before img10, alike on every system."""
     name = unicodedata.normalize("NFC", name)
-    return [
-        (text, int(digits or -1)) for text, digits in re.findall("([^0-9]*)([0-9]*)", name.casefold())
-    ], name
+    parts = re.findall("([^0-9]*)([0-9]*)", name.casefold())
+    return [(text, int(digits or -1)) for text, digits in parts], name
 
 
 def names_samples(name: str) -> bool:
@@ -116,18 +110,15 @@ def read_table(
 ) -> Table:
     kind = file_kind(path)
     if kind in ("text", "xlsx"):
-        sheet = (
-            read_delimited(path, options.decimal)
-            if kind == "text"
-            else read_workbook(path, options.sheet, role.name)
-        )
+        names = options.sheet, role.name
+        sheet = read_delimited(path, options.decimal) if kind == "text" else read_workbook(path, *names)
         table = _table_of(sheet, options, expected_rows)
         return _without_axes(table) if role is VALUES and options.header in (None, "yes") else table
     arrays = list_arrays(path)
     array = find_array(arrays, key, role.usual_keys)
     tables = [array] if array else [one for name, one in arrays.items() if name != role.names_key]
     tables = [one for one in tables if not names_samples(one.member)] or tables
-    other_role = FACTORS if role is CODES else CODES
+    other_role = CODES if role is FACTORS else FACTORS
     if len(tables) != 1 or (not array and find_array(arrays, None, other_role.usual_keys)):
         raise InputError(
             f"{path} has no array named {role.name!r}; it holds {describe_arrays(arrays)}. "
@@ -178,19 +169,16 @@ def table_of_array(source: str, array: NDArray[Any], names: Sequence[str] = ()) 
     if not vectors or any(vector.ndim != 1 or not len(vector) for vector in vectors):
         raise InputError(f"{source} has shape {array.shape}. Save it with one row for each sample.")
     if names and len(names) != len(vectors):
-        raise InputError(
-            f"{source} has {len(vectors)} columns but {len(names)} names. Give one name for each."
-        )
+        raise InputError(f"{source} has {len(vectors)} columns but {len(names)} names. Give one for each.")
     named = enumerate(zip(names or [""] * len(vectors), vectors, strict=True), start=1)
     return Table(source, [_column_of(source, position, *one) for position, one in named], len(array))
 
 
 def _column_of(source: str, position: int, name: str, vector: NDArray[Any]) -> Column:
-    if classes := (vector.dtype.metadata or {}).get("enum"):  # Categories are words, even if called 1 and 2.
+    if classes := dict(vector.dtype.metadata or ()).get("enum"):  # They are words, even if called 1 and 2.
         labels = {code: label for label, code in classes.items()}
-        return Column(
-            position, name, np.full(len(vector), np.nan), [labels.get(code, "") for code in vector.tolist()]
-        )
+        cells = [labels.get(code, "") for code in vector.tolist()]
+        return Column(position, name, np.full(len(cells), np.nan), cells)
     if vector.dtype.kind in "biuf":
         return Column(position, name, vector)
     if vector.dtype.kind not in "SU":
@@ -203,7 +191,10 @@ def _table_of(sheet: Sheet, options: TableOptions, expected_rows: int | None) ->
     names, rows = split_header(sheet, options.header, expected_rows)
     width = _checked_width(sheet, names, rows)
     cells = list(zip(*((row.cells + [""] * width)[:width] for row in rows), strict=True))
-    _refuse_summary_row(sheet.source, rows, cells)
+    first = next(column for column in cells if column[-1])
+    if _SUMMARY_ROW.fullmatch(first[-1]) and first.count(first[-1]) == 1:
+        place = f"{sheet.source}, line {rows[-1].line}"
+        raise InputError(f"{place}: {first[-1]!r} starts a summary row. Delete that line.")
     if width == 1 and rows[-1].line - rows[0].line >= len(rows):
         _log.warning(f"{sheet.source} has one column, and its blank lines are not samples.")
     decimal = _decimal_mark(sheet, rows, cells, options.decimal)
@@ -226,16 +217,11 @@ def _without_axes(table: Table) -> Table:
     numbers = np.column_stack([column.numbers for column in (series if len(series) > 2 else table.columns)])
     if table.row_count < 2 or not is_axis(numbers, table.place(0), has_names):
         return table
-    finding, choice = (
-        ("is left out as a second header", 1) if has_names else ("is taken to name the columns", "no")
-    )
-    _log.warning(f"{table.place(0)} {finding}. If it is a sample, give --header {choice}.")
-    columns = [
-        Column(
-            one.position, one.name if has_names else _as_name(one.text()[0]), one.numbers[1:], one.text()[1:]
-        )
-        for one in table.columns
-    ]
+    finding = "is left out as a second header" if has_names else "is taken to name the columns"
+    _log.warning(f"{table.place(0)} {finding}. If it is a sample, give --header {1 if has_names else 'no'}.")
+    columns = [replace(one, numbers=one.numbers[1:], cells=one.text()[1:]) for one in table.columns]
+    if not has_names:
+        columns = [replace(one, name=_as_name(table.columns[n].text()[0])) for n, one in enumerate(columns)]
     return _without_axes(Table(table.source, columns, table.row_count - 1, (table.lines or ())[1:]))
 
 
@@ -254,18 +240,9 @@ def _checked_width(sheet: Sheet, names: list[str], rows: list[Row]) -> int:
     return width
 
 
-def _refuse_summary_row(source: str, rows: list[Row], cells: list[tuple[str, ...]]) -> None:
-    first = next(column for column in cells if column[-1])
-    if _SUMMARY_ROW.fullmatch(first[-1]) and first.count(first[-1]) == 1:
-        raise InputError(
-            f"{source}, line {rows[-1].line}: {first[-1]!r} starts a summary row. Delete that line."
-        )
-
-
 def _decimal_mark(sheet: Sheet, rows: list[Row], cells: list[tuple[str, ...]], choice: str | None) -> str:
     """ "point" or "comma". A value such as 0,25 proves one; 1,234 could be either."""
-    has_commas = any("," in "".join(column) for column in cells)
-    if not has_commas and sheet.separator != ";" and choice != "comma":
+    if sheet.separator != ";" and choice != "comma" and not any("," in "".join(column) for column in cells):
         return "point"
     proof: dict[str, tuple[int, str]] = {}
     doubt = None
