@@ -19,11 +19,11 @@ import filelock
 import numpy as np
 import platformdirs
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from dbench.errors import InputError
 from dbench.files import replacing
 from dbench.hashing import digest
+from dbench.progress import progress_bar
 
 _log = logging.getLogger(__name__)
 
@@ -91,18 +91,16 @@ def cached_array(key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
 def read_arrays(path: Path) -> dict[str, NDArray[Any]] | None:
     """What `write_arrays` stored, or None if the file is missing or fails its checksums."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
-        return {name: np.load(io.BytesIO(content)) for name, content in members.items()} or None
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            # NumPy stops reading where a damaged header says to, which may be short of the checksum.
+            return None if archive.zip.testzip() else dict(archive) or None
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
 
 
 def write_arrays(path: Path, arrays: dict[str, NDArray[Any]]) -> None:
-    with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+    with replacing(path) as temporary, temporary.open("wb") as stream:
+        np.savez(stream, **arrays)  # type: ignore[arg-type]
 
 
 @contextmanager
@@ -167,7 +165,7 @@ def _write_images(path: Path, shape: tuple[int, ...], slabs: Iterable[NDArray[np
     checksum, rows = 0, 0
     title = "Preparing " + re.sub(r"-v\d.*", "", label)[:40]
     # Plain writes: pages written through a memory map would count as resident memory.
-    with path.open("wb") as stream, tqdm(total=shape[0], desc=title, unit=" images", delay=1) as progress:
+    with path.open("wb") as stream, progress_bar(title, shape[0], " images") as progress:
         stream.write(_header(shape))
         for slab in slabs:
             if slab.dtype != np.uint8 or slab.shape[1:] != shape[1:]:

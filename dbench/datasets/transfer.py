@@ -6,27 +6,28 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
+from itertools import chain
 from pathlib import Path
-from time import sleep, time
+from time import sleep
 from typing import Any
 
 import requests
-from tqdm import tqdm
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader, MaxRetryError
 
 from dbench.datasets.cache import require_space
 from dbench.errors import InputError
 from dbench.hashing import digest
+from dbench.progress import progress_bar
 from dbench.version import __version__
 
 _log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 8.0
 _STALL_SECONDS = 20.0
-# Between attempts that get no further than an earlier one.
-_PAUSE_SECONDS = (1, 2, 4, 8, 16, 32)
+# For attempts that get no further than an earlier one. urllib3 cannot resume a body, so `complete` applies it.
+_RETRY = Retry(total=6, backoff_factor=1, status_forcelist=(408, 425, 429, 500, 502, 503, 504))
 _LONGEST_PAUSE_SECONDS = 600
-_PASSING_STATUSES = (408, 425, 429, 500, 502, 503, 504)
 _CONTACT = "DBENCH_CONTACT"
 
 
@@ -66,23 +67,24 @@ class Transfer:
 
     def complete(self) -> None:
         """Fetch whatever `path` still lacks."""
-        furthest, failures = self._held(), 0
+        furthest, retry = self._held(), _RETRY
         while True:
             try:
                 return self._attempt()
             except _Setback as setback:
                 if self._held() > furthest:
-                    furthest, failures = self._held(), 0
-                if failures == len(_PAUSE_SECONDS):
-                    raise self._failure(f"{setback}, {failures + 1} times in a row") from setback
-                pause = max(setback.wait, _PAUSE_SECONDS[failures])
+                    furthest, retry = self._held(), _RETRY
+                try:
+                    retry = retry.increment(error=setback)
+                except MaxRetryError:
+                    raise self._failure(f"{setback}, {len(retry.history) + 1} times in a row") from setback
+                pause = max(setback.wait, retry.get_backoff_time())
                 if pause > _LONGEST_PAUSE_SECONDS:
                     raise self._failure(
                         f"{setback}, and asks us to wait {pause / 60:.0f} minutes"
                     ) from setback
                 _log.warning("%s: %s. Trying again in %.0f s.", self._destination.name, setback, pause)
                 sleep(pause)
-                failures += 1
 
     def keep(self) -> None:
         self.path.replace(self._destination)
@@ -135,7 +137,7 @@ class Transfer:
             cause = f"the server answers {status} {response.reason}".strip()
             if status in (403, 429) and not os.environ.get(_CONTACT):
                 cause += f" (some hosts want to know who asks: set {_CONTACT} to your email address)"
-            if status in _PASSING_STATUSES:
+            if _RETRY.is_retry("GET", status):
                 raise _Setback(cause, _asked_wait(response))
             raise self._failure(cause)
 
@@ -155,20 +157,26 @@ class Transfer:
             raise _Setback("the file has changed, or the server sent another part of it")
 
         self._agree(size)
+        require_space(self.path.parent, size - self._held())
+        chunks = response.iter_content(1 << 16)
+        first = next(chunks, b"")
+        if not first:
+            raise _Setback("the server's answer is empty")
         if not start:
+            if _is_web_page(response, first):
+                raise self._failure(
+                    "the server sends a web page, such as a login or a warning, in place of the file"
+                )
             self.discard()
-        require_space(self.path.parent, size - start)
         if size and (validator or self._is_verified):
             self._note.write_bytes(edition)
         self.has_resumed = bool(start)
         with (
             self.path.open("r+b" if start else "wb") as stream,
-            tqdm(
-                desc=self._destination.name, initial=start, total=size, unit="B", unit_scale=True
-            ) as progress,
+            progress_bar(self._destination.name, size, "B", initial=start, unit_scale=True) as progress,
         ):
             stream.seek(start)
-            for chunk in response.iter_content(1 << 16):
+            for chunk in chain([first], chunks):
                 progress.update(stream.write(chunk))
             if size and stream.tell() != size:
                 raise _Setback(f"{stream.tell():,} of {size:,} bytes arrived")
@@ -184,12 +192,22 @@ def _size(response: requests.Response) -> int:
     return int(size) if size.isdecimal() and headers.get("Content-Encoding", "identity") == "identity" else 0
 
 
+def _is_web_page(response: requests.Response, beginning: bytes) -> bool:
+    """By its text, as some hosts label every file as HTML and others none."""
+    text = beginning.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    return text.startswith(b"<") and (b"<html" in text or "html" in response.headers.get("Content-Type", ""))
+
+
 def _asked_wait(response: requests.Response) -> float:
-    """Retry-After holds seconds or a date."""
-    asked = response.headers.get("Retry-After", "").strip()
-    with suppress(ValueError, OverflowError):
-        return mktime_tz(date) - time() if (date := parsedate_tz(asked)) else float(int(asked))
-    return 0
+    """By Retry-After, or by a used-up quota as Hugging Face states it: `RateLimit: "resolvers";r=0;t=55`."""
+    quotas = (
+        dict(re.findall(r";\s*(\w+)=(\d{1,9})", one))
+        for one in response.headers.get("RateLimit", "").split(",")
+    )
+    waits = [float(quota.get("t", 0)) for quota in quotas if not int(quota.get("r", 0))]
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        waits.append(_RETRY.get_retry_after(response.raw) or 0)
+    return max(waits, default=0)
 
 
 def _user_agent() -> str:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import torch
-from tqdm import tqdm
 
 from dbench.config.spec import RunSpec, settings_as_gin
 from dbench.evaluation.trained import dataset_of
@@ -18,6 +17,7 @@ from dbench.execution.slurm import Request
 from dbench.hashing import digest
 from dbench.networks.allocator import keep_freed_memory
 from dbench.plugins import blaming_plugin
+from dbench.progress import progress_bar
 from dbench.results.wording import duration, full_title, seed_ranges
 from dbench.training.cohort import Cohort, seconds_per_step
 from dbench.training.guard import NotReplayable
@@ -72,7 +72,8 @@ def describe_cost(orders: Sequence[Order], jobs: Sequence[Job], options: Options
     keep_freed_memory()  # as in a worker
     cohort = Cohort(torch.device(first.name), options.threads, options.deterministic, options.compile)
     lines, costs, shortest = [], list[float](), 0.0
-    for (dataset, _, model, _), group in tqdm(sorted(alike.items()), "Timing", unit="row", leave=False):
+    timed = progress_bar("Timing", len(alike), "row", iterable=sorted(alike.items()), leave=False)
+    for (dataset, _, model, _), group in timed:
         job = group[0].placed_on(first.name)
         cohort.take_up(dataset_of(job.spec, job.dataset_source))
         with blaming_plugin(model):

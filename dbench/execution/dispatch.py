@@ -5,7 +5,6 @@ A GPU's replayed runs share one worker. Any other run has a worker to itself. Th
 
 import logging
 import queue
-import sys
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -15,13 +14,13 @@ from functools import partial
 from typing import Any
 
 from joblib import cpu_count
-from tqdm import tqdm
 
 from dbench.execution.jobs import Job
 from dbench.execution.life import Performer, record_death
 from dbench.execution.options import RUNS_PER_GPU, WORKERS_PER_GPU, Options
 from dbench.execution.status import noted_step, noted_values
 from dbench.execution.worker import Worker
+from dbench.progress import progress_bar
 from dbench.results.store import RunFolder
 from dbench.results.wording import duration, named_values, row_title
 from dbench.training.devices import choose_devices, describe_device, workers_that_fit
@@ -41,14 +40,9 @@ class Progress:
         self._left = {job.folder: job.steps_left() for job in jobs}
         self._on_cpu, self._finished, self._due, self._estimated = on_cpu, 0, 0.0, False
         self._first_seen: dict[RunFolder, tuple[float, int]] = {}
-        self._bar = tqdm(
-            total=sum(self._left.values()),
-            unit="step",
-            desc=f"0/{len(jobs)} runs",
-            smoothing=0.05,
-            mininterval=0.2 if sys.stderr.isatty() else 60,  # a log file needs few lines
-            maxinterval=60,
-            disable=not any(self._left.values()),
+        steps = sum(self._left.values())
+        self._bar = progress_bar(
+            f"0/{len(jobs)} runs", steps, "step", delay=0, smoothing=0.05, disable=not steps
         )
 
     def close(self) -> None:

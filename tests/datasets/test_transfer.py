@@ -24,7 +24,7 @@ CHUNK = 1 << 16
 CONTENT, OTHER = (random.Random(seed).randbytes(12 * CHUNK + 5) for seed in (0, 1))
 UNCHECKED = SourceFile("file.bin", "publisher:file.bin")
 CHECKED = dataclasses.replace(UNCHECKED, checksum="md5:" + hashlib.md5(CONTENT).hexdigest())
-BACK_OFF = [1, 2, 4, 8, 16, 32]
+BACK_OFF = [0, 2, 4, 8, 16, 32]
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ def test_a_dropped_download_goes_on_for_as_long_as_it_gains(file, validator, ser
     fetch(file)
     assert stored(downloads) == {"file.bin": CONTENT}
     assert server.starts == [step * (CHUNK - 1) for step in range(13)]
-    assert pauses == [1] * 12
+    assert pauses == [0] * 12
 
 
 @pytest.mark.parametrize(
@@ -165,11 +165,19 @@ def test_a_server_that_always_drops_at_the_same_place_is_given_up_on(validator, 
 
 
 @pytest.mark.parametrize(
-    ("asked", "pause"), [("45", 45), (formatdate(1090, usegmt=True), 90), ("soon", 1), ("-3", 1)]
+    ("asked", "pause"),
+    [
+        ({"Retry-After": "45"}, 45),
+        ({"Retry-After": formatdate(1090, usegmt=True)}, 90),
+        ({"Retry-After": "soon"}, 0),
+        ({"Retry-After": "-3"}, 0),
+        ({"RateLimit": '"resolvers";r=0;t=55'}, 55),
+        ({"RateLimit": '"day"; r=900; t=80000, "minute"; r=0; t=20', "Retry-After": "5"}, 20),
+    ],
 )
-def test_retry_after_is_obeyed(asked, pause, server, pauses, monkeypatch):
-    monkeypatch.setattr(transfer, "time", lambda: 1000)
-    server.answers = [reply(429, {"Retry-After": asked}), send()]
+def test_a_wait_that_the_server_asks_for_is_obeyed(asked, pause, server, pauses, monkeypatch):
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=lambda: 1000))
+    server.answers = [reply(429, asked), send()]
     assert fetch(CHECKED).read_bytes() == CONTENT
     assert pauses == [pause]
 
@@ -187,6 +195,30 @@ def test_some_answers_are_final(answer, cause, server, downloads, pauses):
     with pytest.raises(InputError, match=cause):
         fetch(CHECKED)
     assert (pauses, stored(downloads)) == ([], {})
+
+
+@pytest.mark.parametrize("file", [CHECKED, UNCHECKED])
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (reply(200, body=b"\n<!DOCTYPE html>\n<HTML>Sign in</HTML>"), "a web page"),
+        (reply(200, {"Content-Type": "text/html; charset=utf-8"}, b"<p>Quota exceeded</p>"), "a web page"),
+        (reply(200), "is empty"),
+    ],
+)
+def test_a_page_or_nothing_is_not_the_file_and_costs_no_bytes(answer, cause, file, server):
+    server.answers = [send(most=2 * CHUNK), answer]
+    with pytest.raises(InputError, match=cause):
+        fetch(file)
+    assert file.find() is None
+    server.answers = [send()]
+    assert fetch(file).read_bytes() == CONTENT
+    assert server.starts[-1] == 2 * CHUNK - 1
+
+
+def test_a_file_that_is_only_labelled_as_a_page_is_taken(server):
+    server.answers = [reply(200, {"Content-Type": "text/html"}, CONTENT)]
+    assert fetch(CHECKED).read_bytes() == CONTENT
 
 
 def test_a_range_follows_a_redirection(server):
@@ -270,7 +302,7 @@ def test_a_host_that_vanishes_midway_is_waited_for(server, pauses, monkeypatch):
     )
     server.answers = [send(most=CHUNK), send()]
     assert fetch(CHECKED).read_bytes() == CONTENT
-    assert pauses == [1, 2, 4]
+    assert pauses == [0, 2, 4]
 
 
 def test_a_file_too_large_for_the_disk_is_refused_at_once(server, downloads, monkeypatch):
