@@ -5,6 +5,7 @@ from pathlib import Path
 from dbench.datasets.cache import cache_path
 from dbench.errors import InputError
 from dbench.files import replacing
+from dbench.hashing import digest
 from dbench.metrics.reduction import Method
 from dbench.models.contract import Context
 from dbench.models.frozen import Frozen
@@ -31,8 +32,8 @@ class Pretrained(Frozen):
         require_transformers()
         given, expected = Path(source).expanduser(), context.method.get("weights_digest")
         is_folder = bool(source) and given.is_dir()
-        if expected and (seen := _last_seen(expected)):
-            folder, found = seen, expected
+        if seen := expected and _last_seen(expected):
+            folder, found = seen
         elif expected and not is_folder and source.startswith("./"):
             raise InputError(
                 f"The weights of this run, whose digest starts {expected[:12]}, have been moved or changed. "
@@ -41,12 +42,19 @@ class Pretrained(Frozen):
         else:
             folder = given.resolve() if is_folder else download(source)
             found = folder_digest(folder)
-        super().__init__(context, VisionModel(folder, context.image_shape), reduction, fitted_images, found)
+        # A stored run whose digest is that of the files alone took its features before any projection.
+        backbone = VisionModel(folder, context.image_shape, project=expected != found)
+        found = _projected(found) if backbone.projection else found
+        super().__init__(context, backbone, reduction, fitted_images, found)
         if is_folder:
             self.recorded_settings = {"source": f"./{folder.name}"}
-        if not expected or folder != seen:
+        if not seen:
             with suppress(OSError), replacing(_pointer(found)) as temporary:
                 temporary.write_bytes(bytes(folder))
+
+
+def _projected(files_digest: str) -> str:
+    return digest([files_digest, "projected"])
 
 
 def _pointer(weights_digest: str) -> Path:
@@ -54,8 +62,10 @@ def _pointer(weights_digest: str) -> Path:
     return cache_path(f"pretrained-{weights_digest}", ".path")
 
 
-def _last_seen(weights_digest: str) -> Path | None:
+def _last_seen(weights_digest: str) -> tuple[Path, str] | None:
+    """The folder, and the digest of its files."""
     with suppress(OSError):
         folder = Path(os.fsdecode(_pointer(weights_digest).read_bytes()))
-        return folder if folder_digest(folder) == weights_digest else None
+        if weights_digest in (found := folder_digest(folder), _projected(found)):
+            return folder, found
     return None

@@ -38,6 +38,17 @@ class Preprocessing(nn.Module):
         super().__init__()
         if image_shape[0] not in (1, channels):
             raise InputError(f"It takes images of 1 or {channels} channels, not {image_shape[0]}. {_REMEDY}")
+        noise = np.random.default_rng(0).integers(0, 256, image_shape, np.uint8)
+        theirs = processor(
+            np.broadcast_to(noise, (channels, *image_shape[1:])).copy(),
+            input_data_format="channels_first",
+            return_tensors="pt",
+        )["pixel_values"]
+        if theirs.ndim != 4:
+            raise InputError(
+                f"Its {type(processor).__name__} gives patches or tiles in place of one image, as NaFlex models need. "
+                f"Choose a variant of fixed resolution, or: {_REMEDY}"
+            )
         settings = processor.to_dict()
         self._resized, self._cropped = _sizes(settings, *image_shape[1:])
         self._filter = _FILTERS.get(settings.get("resample"), "bilinear")
@@ -49,12 +60,6 @@ class Preprocessing(nn.Module):
         self.register_buffer("scale", (factor / sd).expand(channels, 1, 1).clone())
         self.register_buffer("shift", -mean / sd)
 
-        noise = np.random.default_rng(0).integers(0, 256, image_shape, np.uint8)
-        theirs = processor(
-            np.broadcast_to(noise, (channels, *image_shape[1:])).copy(),
-            input_data_format="channels_first",
-            return_tensors="pt",
-        )["pixel_values"]
         ours = self(torch.from_numpy(noise)[None] / 255)
         if ours.shape != theirs.shape or ((ours - theirs) / self.scale).abs().mean() > 0.5:
             raise InputError(
@@ -129,13 +134,18 @@ def folder_digest(folder: Path) -> str:
 
 
 class VisionModel(nn.Module):
-    """Features are the model's pooled output. Without one they are its class token, else its mean token."""
+    """Features are the model's pooled output. Without one they are its class token, else its mean token.
 
-    def __init__(self, folder: Path, image_shape: tuple[int, int, int]) -> None:
+    Under `project`, those of CLIP and its like go on through its projection, which makes them its image embeddings.
+    """
+
+    def __init__(self, folder: Path, image_shape: tuple[int, int, int], project: bool = True) -> None:
         super().__init__()
         try:
             with _quietly():
-                self.network, self._is_pooled = _network(folder)
+                weights = _weights(folder)
+                self.network, self._is_pooled = _network(folder, weights)
+                self.projection = _projection(weights) if project else None
                 channels = getattr(self.network.config, "num_channels", 3)
                 self.preprocessing = Preprocessing(_processor(folder), image_shape, channels)
             self._has_class_token = any(name.endswith("cls_token") for name, _ in self.named_parameters())
@@ -145,8 +155,8 @@ class VisionModel(nn.Module):
             raise
         except Exception as error:
             raise InputError(
-                f"transformers cannot use {folder} as an image encoder ({_first_line(error)}). Fetch or save it "
-                "again, or wrap it in a dbench.Frozen plugin."
+                f"transformers cannot use {folder} as an image encoder ({_first_line(error)}). dbench runs "
+                "a model that takes `pixel_values` alone. Wrap any other in a dbench.Frozen plugin."
             ) from None
         for layer in self.modules():
             if type(layer) is nn.Linear:
@@ -155,17 +165,41 @@ class VisionModel(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.network(pixel_values=self.preprocessing(images), return_dict=True)
         if self._is_pooled and (pooled := outputs.get("pooler_output")) is not None:
-            return pooled.flatten(1)
+            return self.projection(pooled) if self.projection else pooled.flatten(1)
         hidden = outputs["last_hidden_state"]
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
         return hidden[:, 0] if self._has_class_token else hidden.mean(1)
 
 
-def _network(folder: Path) -> tuple[Any, bool]:
+def _weights(folder: Path) -> dict[str, Tensor]:
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    if not (files := _weight_files(folder)):
+        raise InputError(
+            f"{folder} holds no model.safetensors, and weights are never unpickled. If you trust the model, load "
+            "it yourself, write it with save_pretrained(), and give that folder."
+        )
+    try:
+        return {name: one for path in files for name, one in load_file(path).items()}
+    except SafetensorError as error:
+        raise InputError(f"The weights in {folder} are damaged ({error}). Fetch or save it again.") from None
+
+
+def _projection(weights: dict[str, Tensor]) -> Linear | None:
+    prefix = "visual_projection."
+    own = {name.removeprefix(prefix): one.float() for name, one in weights.items() if name.startswith(prefix)}
+    if "weight" not in own:
+        return None
+    layer = Linear(*reversed(own["weight"].shape), bias="bias" in own, device="meta")
+    layer.load_state_dict(own, assign=True)
+    return layer
+
+
+def _network(folder: Path, weights: dict[str, Tensor]) -> tuple[Any, bool]:
     """The image encoder, and whether the files hold its pooling layer."""
     import transformers
-    from safetensors.torch import load_file
 
     settings = _read_json(folder / _CONFIG)
     if (kind := str(settings.get("model_type"))) not in transformers.CONFIG_MAPPING:
@@ -173,15 +207,9 @@ def _network(folder: Path) -> tuple[Any, bool]:
             f"transformers does not know the model_type {kind!r} of {folder / _CONFIG}. Upgrade it, or wrap the "
             "model in a dbench.Frozen plugin."
         )
-    if not (files := _weight_files(folder)):
-        raise InputError(
-            f"{folder} holds no model.safetensors, and weights are never unpickled. If you trust the model, load "
-            "it yourself, write it with save_pretrained(), and give that folder."
-        )
     if "mask_ratio" in settings:  # a masked autoencoder would see a random part of each image
         settings["mask_ratio"] = 0.0
     config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
-    weights = {name: one for path in files for name, one in load_file(path).items()}
     architecture: Any = transformers.MODEL_MAPPING[type(config)]
     whole, report = architecture.from_pretrained(
         None,
@@ -191,15 +219,18 @@ def _network(folder: Path) -> tuple[Any, bool]:
         output_loading_info=True,
         use_kernels=False,  # by default it would fetch compiled code from the hub
     )
-    # What is missing has been drawn at random. A classifier is saved without the pooler, which it does not use.
-    if lacking := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
+    network = getattr(whole, "vision_model", whole)
+    # What is missing has been drawn at random. A classifier is saved without the pooler and the text tower.
+    missing = [
+        name for name in report["missing_keys"] if network is whole or name.startswith("vision_model.")
+    ]
+    if lacking := sorted(name for name in missing if not name.startswith("pooler.")):
         raise InputError(
             f"{folder} lacks {len(lacking)} of the model's weights, such as {lacking[0]}. Fetch or save it again."
         )
-    network = getattr(whole, "vision_model", whole)
     if getattr(network, "main_input_name", "pixel_values") != "pixel_values":
         raise InputError(f"{folder} holds a {kind} model, which takes no images. Give a vision model.")
-    return network, not report["missing_keys"]
+    return network, not missing
 
 
 def _processor(folder: Path) -> Any:
@@ -207,9 +238,17 @@ def _processor(folder: Path) -> Any:
 
     if not (folder / _PROCESSOR).exists() or "image_processor" not in _read_json(folder / _PROCESSOR):
         _read_json(folder / _PREPROCESSOR)
-    return AutoImageProcessor.from_pretrained(
-        folder, backend="pil", trust_remote_code=False, local_files_only=True
-    )
+    try:
+        return AutoImageProcessor.from_pretrained(
+            folder, backend="pil", trust_remote_code=False, local_files_only=True
+        )
+    except (ImportError, ValueError) as error:
+        if "torchvision" not in str(error).lower():
+            raise
+        raise InputError(
+            f"The image processor of {folder} exists only for torchvision. Install a torchvision that suits your "
+            f"torch, or: {_REMEDY}"
+        ) from None
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -231,7 +270,10 @@ def _read_json(path: Path) -> dict[str, Any]:
             )
         return {key: value for key, value in entries.items() if not _UNHEEDED.fullmatch(key)}
 
-    return json.loads(path.read_bytes(), object_hook=heeded)
+    try:
+        return json.loads(path.read_bytes(), object_hook=heeded)
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Fetch or save it again.") from None
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from dbench.cli.main import main
 from dbench.contributing.checks.conformance import check_models
 from dbench.datasets.cache import cache_folder
 from dbench.errors import InputError
+from dbench.networks import hugging_face
 from dbench.networks.hugging_face import VisionModel
 from dbench.reporting.collection import collect
 from dbench.training import checkpoints
@@ -45,9 +46,14 @@ def square(**more):
     return transformers.ViTImageProcessorPil(size={"height": 16, "width": 16}, **more)
 
 
-def clip():
+def clip(kind="CLIPModel"):
     text = {**SMALL, "vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1}
-    return transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=SMALL | PATCHES))
+    config = transformers.CLIPConfig(text_config=text, vision_config=SMALL | PATCHES, projection_dim=6)
+    return getattr(transformers, kind)(config)
+
+
+def clip_processor():
+    return transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16)
 
 
 # how to make the model and its processor, and what its features are
@@ -69,9 +75,15 @@ KINDS = {
         lambda: transformers.ConvNextImageProcessorPil(size={"shortest_edge": 32}, crop_pct=0.875),
         lambda model, pixels: model.resnet(pixels).pooler_output.flatten(1),
     ),
-    "clip": (
-        clip,
-        lambda: transformers.CLIPImageProcessorPil(size={"shortest_edge": 16}, crop_size=16),
+    "clip": (clip, clip_processor, lambda model, pixels: model.get_image_features(pixels).pooler_output),
+    "clip's image tower": (
+        lambda: transformers.CLIPVisionModelWithProjection(transformers.CLIPVisionConfig(**SMALL, **PATCHES)),
+        clip_processor,
+        lambda model, pixels: model(pixels).image_embeds,
+    ),
+    "clip as a classifier": (
+        lambda: clip("CLIPForImageClassification"),
+        clip_processor,
         lambda model, pixels: model.vision_model(pixels).pooler_output,
     ),
 }
@@ -143,6 +155,20 @@ def test_other_weights_are_never_taken_for_a_runs_own(folder, capsys):
     assert main(["verify", str(first), "--rescore"]) == 0
 
 
+def test_runs_stored_without_clips_projection_still_open_and_are_not_taken_for_new_ones(
+    tmp_path, monkeypatch
+):
+    save(tmp_path / "clip", clip, clip_processor())
+    with monkeypatch.context() as earlier:
+        earlier.setattr(hugging_face, "_projection", lambda weights: None)
+        assert run_on(tmp_path / "clip") == 0
+    (old,) = Path("results/small/components").iterdir()
+    assert run_on(tmp_path / "clip") == 0
+    (new,) = set(old.parent.iterdir()) - {old}
+    widths = [dbench.load_model(row / "seed-0").backbone(random_images()).shape[1] for row in (old, new)]
+    assert widths == [16, 6]
+
+
 def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
@@ -162,7 +188,25 @@ def text_model(folder):
     save(folder, lambda: transformers.BertModel(transformers.BertConfig(**SMALL, vocab_size=8)), square())
 
 
+def naflex(folder):
+    config = transformers.Siglip2VisionConfig(**SMALL, patch_size=8, num_patches=4)
+    save(folder, lambda: transformers.Siglip2VisionModel(config), transformers.Siglip2ImageProcessorPil())
+
+
+def dinov3(folder):
+    if transformers.is_torchvision_available():
+        pytest.skip("its processor is there")
+    save(
+        folder,
+        lambda: transformers.DINOv3ViTModel(transformers.DINOv3ViTConfig(**SMALL, **PATCHES)),
+        square(),
+    )
+    edit(folder / "preprocessor_config.json", image_processor_type="DINOv3ViTImageProcessorFast")
+
+
 SPOILT = {
+    "naflex": (naflex, "gives patches or tiles"),
+    "dinov3": (dinov3, "only for torchvision"),
     "pickle": (pickled, "never unpickled"),
     "own code": (lambda one: edit(one / "config.json", auto_map={"AutoModel": "own.Own"}), "never run"),
     "own processor": (
