@@ -12,6 +12,7 @@ _HOMES = {
     "Frozen": "models.frozen",
     "Groups": "models.contract",
     "InputError": "errors",
+    "Labelled": "models.contract",
     "Losses": "models.contract",
     "MetricFailure": "metrics.api",
     "Model": "models.contract",

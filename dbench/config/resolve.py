@@ -17,6 +17,7 @@ from dbench.config.protocol import (
 from dbench.config.spec import Evaluation, RunSpec, Training
 from dbench.datasets.catalogue import declared_dataset_settings, resolve_dataset_settings
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import describe_labels
 from dbench.errors import InputError
 from dbench.metrics.scoring import select_metrics
 from dbench.registry import DATASETS, METRICS, MODELS, Entry
@@ -118,6 +119,7 @@ def with_data(spec: RunSpec, dataset: Dataset) -> RunSpec:
     latent_size = spec.networks["latent_size"] or len(dataset.factor_names) or _LATENT_SIZE_WITHOUT_FACTORS
     return replace(
         spec,
+        model={**spec.model, **describe_labels(spec.model, dataset, spec.evaluation["rows"])},
         dataset={**spec.dataset, "name": dataset.name, "fingerprint": dataset.fingerprint},
         networks={**spec.networks, "latent_size": latent_size},
     )

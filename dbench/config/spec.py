@@ -102,8 +102,8 @@ class RunSpec:
     An `overrides` entry lists, by gin name, what the user changed from the built-in settings.
     """
 
-    # name, version, source_digest, supervision, settings, overrides; only where they apply, takes_steps (False)
-    # and weights_digest
+    # name, version, source_digest, supervision, settings, overrides; only where they apply, takes_steps (False),
+    # weights_digest, and the labels and factors that it sees
     model: Mapping[str, Any]
     dataset: Mapping[str, Any]  # name, fingerprint, settings, overrides
     protocol: Mapping[str, Any]  # name, custom, overrides
@@ -143,10 +143,10 @@ class RunSpec:
     def configuration_id(self) -> str:
         """Shared by the seeds of one leaderboard row. Stored results depend on this recipe: never change it."""
         sections = self.sections()
-        borrowed = ["weights_digest"] if "weights_digest" in self.model else []
+        given = [name for name in ("weights_digest", "labels", "factors") if name in self.model]
         return digest(
             {
-                "model": _pick(sections["model"], "name", "version", "source_digest", "settings", *borrowed),
+                "model": _pick(sections["model"], "name", "version", "source_digest", "settings", *given),
                 "dataset": _pick(sections["dataset"], "name", "fingerprint", "settings"),
                 "protocol": sections["protocol"]["name"],
                 "networks": sections["networks"],

@@ -8,6 +8,7 @@ import numpy as np
 
 from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import scoring_notice, unseen
 from dbench.evaluation.representations import Encoded, encode_rows, represent_model, scored_rows
 from dbench.metrics.scoring import describe_metric, score_representation
 from dbench.models.contract import Model
@@ -31,14 +32,13 @@ def outstanding_metrics(record: Record, metrics: MetricSettings) -> dict[str, Ma
 
 
 def encode_splits(model: Model, dataset: Dataset, limit: int) -> dict[str, Encoded]:
-    return {
-        split: encode_rows(model, dataset, rows) for split, rows in _scored_splits(dataset, limit).items()
-    }
+    splits = _scored_splits(dataset, limit, model.context.method)
+    return {split: encode_rows(model, dataset, rows) for split, rows in splits.items()}
 
 
-def _scored_splits(dataset: Dataset, limit: int) -> dict[str, np.ndarray]:
+def _scored_splits(dataset: Dataset, limit: int, method: Mapping[str, Any]) -> dict[str, np.ndarray]:
     present = (split for split, prefix in SPLIT_PREFIXES.items() if not prefix or split in dataset.splits)
-    return {split: scored_rows(dataset, limit, split) for split in present}
+    return {split: unseen(dataset, scored_rows(dataset, limit, split), method) for split in present}
 
 
 def add_scores(
@@ -59,7 +59,9 @@ def add_scores(
             "skipped": {},
             "failed": {},
         }
-    for split, rows in _scored_splits(dataset, record["evaluation"]["rows"]).items() if metrics else ():
+    splits = _scored_splits(dataset, record["evaluation"]["rows"], record["model"]) if metrics else {}
+    labelling = scoring_notice(dataset, record["model"])
+    for split, rows in splits.items():
         prefix, reduction = SPLIT_PREFIXES[split], record["evaluation"].get("reduction")
         representation = represent_model(model, dataset, rows, reduction, (encoded or {}).get(split))
         report = score_representation(representation, metrics, record["seed"])
@@ -68,7 +70,7 @@ def add_scores(
         record["scores"] |= {prefix + name: value for name, value in report.scores.items()}
         notices = [
             f"Out of support: {notice}" if prefix and notice not in record["notices"] else notice
-            for notice in filter(None, [dataset.labelling_notice, *report.notices])
+            for notice in filter(None, [labelling, *report.notices])
         ]
         record["notices"] = list(dict.fromkeys([*record["notices"], *notices]))
         for name in metrics:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dbench.config.spec import Training
+from dbench.datasets.few_labels import Factor
 from dbench.datasets.groupings import Grouping
 from dbench.networks.family import Networks
 from dbench.networks.observation import BernoulliPixels, Observation
@@ -28,6 +29,11 @@ class Context:
     training_size: int  # images
     observation: Observation = field(default_factory=BernoulliPixels)
     method: Mapping[str, Any] = field(default_factory=dict)  # the "model" section of the run's record
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """Those that the model is given labels of. Any other model is told of none."""
+        return tuple(Factor(**factor) for factor in self.method.get("factors", ()))
 
     def reconstruction(self, outputs: Tensor, batch: Tensor, step: Tensor) -> Tensor:
         """The protocol's loss R on a decoder's outputs: summed over an image, and averaged over the batch."""
@@ -54,6 +60,17 @@ class Groups(NamedTuple):
 
     images: Tensor  # groups x members x C x H x W
     offsets: Tensor | None  # groups x members x factors, in radians, if the grouping tells them
+
+
+class Labelled(NamedTuple):
+    """The batch of a model that sees labels."""
+
+    images: Tensor  # what an unsupervised model would get
+    labelled_images: Tensor  # drawn with replacement from the labelled subset
+    labels: Tensor  # labelled images x factors: each value as its share, as `context.factors` defines it
+
+
+Batch = Tensor | Groups | Labelled
 
 
 class Losses:
@@ -87,12 +104,15 @@ class Model(nn.Module):
     In training, batches hold what the protocol observes; the context's encoders take that as well as images.
     """
 
-    # Models are ranked only against others with the same supervision.
+    # Models are ranked only against others with the same supervision. With "few_labels" or "all_labels", `loss`
+    # gets `Labelled` batches; for the first, a setting called `labels` may say of how many images.
     supervision: ClassVar[str] = "unsupervised"
     # With a grouping, `loss` gets `Groups` of related images in place of single ones.
     grouping: Grouping | None = None
     # Code columns that belong together, if the method says so.
     latent_blocks: tuple[tuple[int, ...], ...] | None = None
+    # The factors that the first code columns are tied to, if the method says so.
+    latent_names: tuple[str, ...] = ()
     # If False there is no `loss`: `calibrate` does all the fitting, and gets images under every protocol.
     takes_steps: ClassVar[bool] = True
     # True if `loss` treats its batch as pictures, as in flipping them. A protocol without pixels then refuses it.

@@ -1,6 +1,7 @@
 """Training data as batches on a device: images, or their principal components, each fitted and projected once."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,10 +14,11 @@ from tqdm import tqdm
 
 from dbench.datasets.cache import cached_array, cached_images
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import seen_rows
 from dbench.datasets.groupings import Grid, Grouping
 from dbench.errors import InputError
 from dbench.hashing import digest, stream_seed
-from dbench.models.contract import Groups
+from dbench.models.contract import Context, Groups, Labelled
 from dbench.networks.observation import TOTAL_VARIANCE, Components, Observation
 from dbench.networks.pca import READINGS, principal_axes
 from dbench.networks.pixels import to_unit_range
@@ -111,6 +113,8 @@ def _one_thread() -> Iterator[None]:
 
 
 _UPLOAD_BYTES = 2**26
+# Labelled images are drawn for this many steps at once, so that a step sends nothing to the device.
+_LABELLED_STEPS = 256
 
 
 class DeviceImages:
@@ -153,6 +157,27 @@ class DeviceImages:
             images = next(self._batches(positions.ravel(), positions.size))
             angles = None if offsets is None else _send(offsets.astype(np.float32), self.device)
             yield Groups(images.unflatten(0, positions.shape), angles) if positions.ndim == 2 else images
+
+    def with_labels(
+        self, batches: Iterator[Tensor], context: Context, seed: int, first_step: int = 0
+    ) -> Iterator[Tensor | Labelled]:
+        """`batches`, each with a batch of the labelled subset if the model is to see one."""
+        if not context.factors:
+            return batches
+        draws = self._labelled(context, stream_seed(seed, "labels"), first_step)
+        return (Labelled(batch, *draw) for batch, draw in zip(batches, draws, strict=False))
+
+    def _labelled(self, context: Context, seed: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
+        positions = np.flatnonzero(np.isin(self._rows, seen_rows(self._dataset, context.method["labels"])))
+        low, span = np.array([(factor.low, factor.span) for factor in context.factors]).T
+        shares = ((self._dataset.factors[self._rows[positions]] - low) / span).astype(np.float32)
+        size = context.training.batch_size
+        first, skipped = divmod(first_step, _LABELLED_STEPS)
+        for block in itertools.count(first):
+            drawn = np.random.default_rng([seed, block]).integers(len(positions), size=_LABELLED_STEPS * size)
+            drawn, skipped = drawn[skipped * size :], 0
+            labels = _send(shares[drawn], self.device).split(size)
+            yield from zip(self._batches(positions[drawn], size), labels, strict=True)
 
     def sample(self, count: int, batch_size: int) -> Iterator[Tensor]:
         return self._batches(np.random.default_rng(0).permutation(len(self))[:count], batch_size)

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from dbench.config.spec import RunSpec, Training, plain
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import require_labels
 from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
 from dbench.hashing import stream_seed
@@ -30,9 +31,13 @@ _MARK = "_from_the_protocol"
 
 def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     """On the CPU, so that a seed starts from the same weights on any device."""
+    if sees_labels := "labels" in spec.model:
+        require_labels(spec.model, dataset)
     model = _initialised(spec, dataset)
+    if sees_labels and not model.takes_steps:
+        raise InputError("Labels come with the batches of loss(), and it takes no steps. Let it take some.")
     if model.grouping:
-        if model.supervision == Model.supervision:
+        if model.supervision == Model.supervision or sees_labels:
             raise InputError(
                 'A grouping is a form of supervision. Set supervision = "weakly_supervised" on the class.'
             )

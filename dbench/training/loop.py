@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dbench.hashing import stream_seed
-from dbench.models.contract import Groups, Losses, Model
+from dbench.models.contract import Batch, Losses, Model
 from dbench.training.batches import DeviceImages
 from dbench.training.devices import random_state, set_random_state
 from dbench.training.history import Diverged, History
@@ -61,7 +61,7 @@ class Trainer:
                 losses = self.take_step(next(batches))
                 self.history.add(self.step, losses)
                 if validation and every and (self.step % every == 0 or self.step == self.settings.steps):
-                    self._keep_if_best(validation)
+                    self._keep_if_best(validation, images)
                 yield self.step
             if self.replay:
                 self.replay.require_unchanged()
@@ -71,19 +71,21 @@ class Trainer:
                 self.replay = None
         self._finish(images)
 
-    def batches(self, images: DeviceImages) -> Iterator[Tensor | Groups]:
+    def batches(self, images: DeviceImages) -> Iterator[Batch]:
         """What the model trains on, from the current step."""
         order = (self.settings.batch_size, self._seed, self.step)
-        return images.grouped(self.model.grouping, *order) if self.model.grouping else images.shuffled(*order)
+        if self.model.grouping:
+            return images.grouped(self.model.grouping, *order)
+        return images.with_labels(images.shuffled(*order), self.model.context, self._seed, self.step)
 
-    def take_step(self, batch: Tensor | Groups) -> Losses:
+    def take_step(self, batch: Batch) -> Losses:
         """One update, with no wait for the device."""
         self.optimisers.set_rates(self.step)
         losses = self.replay.take_step(self._update, batch) if self.replay else self._update(batch)
         self.step += 1
         return losses
 
-    def _update(self, batch: Tensor | Groups) -> Losses:
+    def _update(self, batch: Batch) -> Losses:
         """What a graph holds."""
         losses = self._loss(batch, self._device_step)
         if not isinstance(losses, Losses) or len(losses.objectives) != len(self.optimisers):
@@ -121,13 +123,17 @@ class Trainer:
             set_random_state(self._device, state["random"][self._device.type])
 
     @torch.no_grad()
-    def _keep_if_best(self, validation: DeviceImages) -> None:
+    def _keep_if_best(self, validation: DeviceImages, images: DeviceImages) -> None:
         self.history.close_interval(self.step)
         self.model.eval()
         # Schedules are read at their end, or losses from different steps could not be compared.
         end = torch.full_like(self._device_step, self.settings.steps)
         batches = validation.sample(len(validation), self.settings.batch_size)
-        sums = [self.model.loss(batch, end).objectives[0] * len(batch) for batch in batches if len(batch) > 1]
+        sums = []
+        # Any labels are those of training, the same each time: a model sees no others.
+        for batch in images.with_labels(batches, self.model.context, self._seed):
+            if (count := len(batch if isinstance(batch, Tensor) else batch.images)) > 1:
+                sums.append(self.model.loss(batch, end).objectives[0] * count)
         loss = torch.stack(sums).sum().item() / len(validation)
         self.model.train()
         self.history.rows[-1]["validation_loss"] = loss

@@ -16,7 +16,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.metrics.validation import MIN_ROWS
-from dbench.models.contract import Groups, Model
+from dbench.models.contract import Batch, Model
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.observation import BernoulliPixels
 from dbench.plugins import blaming_plugin, place_in_plugin
@@ -66,7 +66,7 @@ def rehearse(model: Model, dataset: Dataset) -> None:
         with torch.no_grad():
             model.prepare(made_up)
         batch = next(Trainer(model, 0, _CPU).batches(made_up))
-        size = (batch.images if isinstance(batch, Groups) else batch).numel()
+        size = (batch if isinstance(batch, Tensor) else batch.images).numel()
         remedy = (
             "This protocol's loss is squared error, not cross-entropy. On that line, call "
             f"self.context.reconstruction(outputs, batch, step), and {_DECODE}. Both suit every protocol."
@@ -111,9 +111,9 @@ class _Refusing(TorchFunctionMode):
 class _Unmirrored(TorchFunctionMode):
     """Most uses of a picture's axes raise on coefficients, which lack one. Flipping and rolling would not."""
 
-    def __init__(self, batch: Tensor | Groups) -> None:
+    def __init__(self, batch: Batch) -> None:
         super().__init__()
-        self._batch = batch.images if isinstance(batch, Groups) else batch
+        self._batch = batch if isinstance(batch, Tensor) else batch.images
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

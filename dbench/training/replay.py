@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dbench.models.contract import Groups, Losses, Model
+from dbench.models.contract import Batch, Losses, Model
 from dbench.plugins import place_in_plugin
 from dbench.training.devices import is_device_fault
 from dbench.training.guard import Guard, NotReplayable
@@ -19,7 +19,6 @@ from dbench.training.optimisers import Optimisers
 EAGER_STEPS = 3
 WAITS = "a step waits for the device"
 
-Batch = Tensor | Groups
 Update = Callable[[Batch], Losses]
 
 
@@ -57,7 +56,7 @@ class Replay:
 
     def take_step(self, update: Update, batch: Batch) -> Losses:
         """The next step overwrites the losses that this returns."""
-        inputs = [one for one in batch if one is not None] if isinstance(batch, Groups) else [batch]
+        inputs = [batch] if isinstance(batch, Tensor) else [one for one in batch if one is not None]
         form = tuple(one.shape for one in inputs)
         self._guard.glance()
         self._optimisers.send_rates()

@@ -18,6 +18,7 @@ OTHER_VALUES = {
     "sampling": "stratified",
     "blocks": ((0, 1), (2,)),
     "pairs": 1,
+    "labels": 20,
     "labelled_share": 0.5,
     "stride": 1,
     "discriminator_width": 8,
@@ -72,4 +73,9 @@ def test_on_a_gpu(name, precision, options):
     on_cpu = model_for(name, *SHORT, binding).eval()
     on_cpu.load_state_dict(model.state_dict())
     codes = model.encode(images.cuda())
-    torch.testing.assert_close(model.decode(codes).cpu(), on_cpu.decode(codes.cpu()), atol=0.01, rtol=0.01)
+    found, expected = (
+        (model.decode(codes), on_cpu.decode(codes.cpu()))
+        if model.can_decode
+        else (codes, on_cpu.encode(images))
+    )
+    torch.testing.assert_close(found.cpu(), expected, atol=0.01, rtol=0.01)

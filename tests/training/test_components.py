@@ -149,8 +149,9 @@ def test_every_model_trains_on_components_and_then_takes_and_gives_images(name):
     images = read_images(dataset, np.arange(5), CPU)
     codes = model.encode(images)
     assert torch.equal(codes, model.encode(model.context.observation.observe(images)))
-    assert model.decode(codes).shape == images.shape
-    assert model.decode(codes).isfinite().all()
+    if name != "supervised":
+        assert model.decode(codes).shape == images.shape
+        assert model.decode(codes).isfinite().all()
     linear = model_for(name, *SMALL, "training.reconstruction='squared_error'")
     rehearse(linear, dataset)
 

@@ -139,7 +139,9 @@ class _Suite:
                 training={**self._spec.training, "batch_size": batch_size},
             )
             try:
-                _check_outputs(Trial(spec, dataset).advance(1).model, dataset, np.arange(_SAMPLE))
+                _check_outputs(
+                    Trial(with_data(spec, dataset), dataset).advance(1).model, dataset, np.arange(_SAMPLE)
+                )
             except Exception as error:
                 if type(error) is not InputError:
                     raise Fault(
