@@ -110,6 +110,9 @@ class Registry:
         name = self.spell(name)
         return name in self._entries or name in self._built_ins or name in self._installed
 
+    def is_built_in(self, name: str) -> bool:
+        return name in self._built_ins
+
     def summary(self, name: str) -> str:
         """The first line of the docstring, found without importing anything."""
         if name in self._built_ins:

@@ -6,6 +6,7 @@ Exit status 1 means that a file had to be left out, or that --check found stale 
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,9 +41,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="write nothing; fail if the tables (in a checkout, the committed ones) are stale",
     )
     excerpt = parser.add_argument_group("print one LaTeX table of your choice, and write nothing")
-    excerpt.add_argument("--table", metavar="NAME", help="as in xyc-quick; needed if there are several")
-    for flag, metavar in (("--row", "LABEL[:NAME]"), ("--column", "SCORE[:NAME]")):
-        excerpt.add_argument(flag, action="append", default=[], metavar=metavar, help="repeat it, in order")
+    for flag, metavar, about in (
+        (
+            "--table",
+            "NAME[:HEADING]",
+            "as in xyc-quick; repeat it to set datasets, protocols or splits side by side",
+        ),
+        ("--row", "LABEL[:NAME]", "repeat it, in order"),
+        ("--column", "SCORE[:NAME]", "repeat it, in order"),
+    ):
+        excerpt.add_argument(flag, action="append", default=[], metavar=metavar, help=about)
+    excerpt.add_argument("--caption", metavar="TEXT")
+    excerpt.add_argument(
+        "--latex-names", action="store_true", help="your names, headings and caption are LaTeX, not text"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -53,10 +65,12 @@ def execute(arguments: argparse.Namespace) -> int:
     formats = _formats(arguments.format, outputs.FORMATS)
     if arguments.check and not outputs.TEXT_FORMATS.keys() & formats:
         raise InputError("--check compares text files, and --format names none. Leave --format out.")
-    is_excerpt = arguments.table or arguments.row or arguments.column
+    is_excerpt = (
+        arguments.table or arguments.row or arguments.column or arguments.caption or arguments.latex_names
+    )
     if is_excerpt and (arguments.check or arguments.out or arguments.by or arguments.selection != "all"):
         raise InputError(
-            "--table, --row and --column print the means of all seeds. Leave out --check, --out, --by and --selection."
+            "The LaTeX table has the means of all seeds. Leave out --check, --out, --by and --selection."
         )
     roots, usual_out = _folders([path.expanduser() for path in arguments.results])
     out = arguments.out.expanduser() if arguments.out else usual_out
@@ -64,20 +78,20 @@ def execute(arguments: argparse.Namespace) -> int:
         is_checkout = not (arguments.results or arguments.out) and committed_records()
         formats = list(outputs.COMMITTED if is_checkout else outputs.TEXT_FORMATS)
     collection = collect(roots)
-    board = lay_out(collection, out)
     stale = []
     if arguments.check:
-        stale = outputs.stale_files(board, out, formats)
+        stale = outputs.stale_files(lay_out(collection, out), out, formats)
         for name in stale:
             print(f"stale: {out / name}")
         print("Run the same command without --check to rebuild." if stale else f"{out} is up to date.")
     elif is_excerpt:
         print(_excerpt(collection.tables, arguments))
     else:
+        board = lay_out(collection, out)
         if formats:
             outputs.write_leaderboard(board, out, formats)
         print(terminal.format_tables(collection.tables, arguments.selection, arguments.by))
-        for view in board.overview:
+        for view in (*(replace(page.views[0], title=page.title) for page in board.spans), *board.overview):
             print(f"\n\n{terminal.format_titled(view)}")
         if formats:
             print(f"\nWritten to {out}: {', '.join(formats)}.")
@@ -88,12 +102,31 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _excerpt(tables: "list[ScoreTable]", arguments: argparse.Namespace) -> str:
     from dbench.reporting.formats import latex_table
-    from dbench.reporting.views import excerpt
+    from dbench.reporting.spans import renamed, span_of, split_spans
 
-    chosen = [table for table in tables if arguments.table in (None, table.name)]
-    if len(chosen) != 1:
-        raise InputError(f"Give --table with one of {', '.join(table.name for table in tables)}.")
-    return latex_table(excerpt(chosen[0], arguments.row, arguments.column), chosen[0].name)
+    splits = {span.name: span for span in split_spans(tables)}
+    known = {table.name: [table] for table in tables} | {name: span.tables for name, span in splits.items()}
+    if not arguments.table and len(tables) > 1:
+        raise InputError(f"Give --table with one of {', '.join(known)}.")
+    headings = renamed("table", arguments.table or [tables[0].name], known)
+    if len(headings) == 1 and (name := next(iter(headings))) in splits:
+        span = splits[name]
+    else:
+        chosen = {
+            one.name: (one, heading if one.name == name else "")
+            for name, heading in headings.items()
+            for one in known[name]
+        }
+        span = span_of([table for table, _ in chosen.values()], [heading for _, heading in chosen.values()])
+    span = span.only(arguments.row)
+    view = span.view(arguments.column, arguments.caption or "")
+    own = [
+        *headings.values(),
+        *span.given_names,
+        *span.score_names(arguments.column).values(),
+        arguments.caption or "",
+    ]
+    return latex_table(view, span.name, span.cautions, own if arguments.latex_names else ())
 
 
 def _formats(names: str | None, known: tuple[str, ...]) -> list[str]:

@@ -35,8 +35,19 @@ from dbench.reporting.tables import table_key
 from dbench.reporting.terminal import format_titled
 from dbench.results.privacy import publishable
 from dbench.results.record import write_record
-from dbench.results.row import BLANK_CARD, ROW_NAME, TRAVERSAL_NAME, Row, group_rows, read_row, update_row
-from dbench.results.searches import is_own_row, replaced_winners, settings_tried, standing
+from dbench.results.row import (
+    BLANK_CARD,
+    ROW_NAME,
+    TRAVERSAL_NAME,
+    Row,
+    group_rows,
+    is_own_row,
+    read_row,
+    replaced_winners,
+    settings_tried,
+    standing,
+    update_row,
+)
 from dbench.results.store import RECORD_NAME, RunFolder, find_runs
 from dbench.results.wording import format_parameters, format_search, format_seeds, format_settings, printable
 from dbench.training.batches import read_images

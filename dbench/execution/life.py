@@ -26,7 +26,7 @@ from dbench.execution.options import Options
 from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
 from dbench.files import is_storage_error, remove_partial_files, write_text
 from dbench.results.privacy import publishable, without_paths
-from dbench.results.record import Record, failed_record, new_record, write_record
+from dbench.results.record import Record, failed_record, new_record, with_summaries, write_record
 from dbench.results.store import keep_copies
 from dbench.results.wording import run_title
 from dbench.training import checkpoints, observers
@@ -232,7 +232,7 @@ def record_death(job: Job, how: str) -> Ending:
 
 
 def _recorded(job: Job, record: Record) -> Ending:
-    write_record(job.folder.record, publishable(record))
+    write_record(job.folder.record, publishable(with_summaries(record)))
     if job.folder.weights.exists():
         job.folder.checkpoint.unlink(missing_ok=True)
     _codes_file(job).unlink(missing_ok=True)

@@ -9,10 +9,18 @@ from pathlib import Path
 from PIL import Image
 
 from dbench.errors import InputError
-from dbench.reporting.tables import ScoreTable, build_tables, compatible, scoring_of
+from dbench.reporting.tables import ScoreTable, add_ceilings, build_tables, compatible, scoring_of
 from dbench.results.record import Record, UnreadableRecord, read_record
-from dbench.results.row import ROW_NAME, TRAVERSAL_NAME, Row, read_row
-from dbench.results.searches import is_own_row, replaced_winners, settings_tried, without_search
+from dbench.results.row import (
+    ROW_NAME,
+    TRAVERSAL_NAME,
+    Row,
+    is_own_row,
+    read_row,
+    replaced_winners,
+    settings_tried,
+    without_search,
+)
 from dbench.results.store import RunFolder, find_runs
 from dbench.results.wording import printable, shortened
 
@@ -97,6 +105,7 @@ def collect(
             )
         table.arrange()  # again, as a row's search decides what its label spells out
         table.examples = _examples(table)
+    add_ceilings(tables)
     for table in (table for table in tables if table.differences):
         folders = {
             place.sibling_of_seed("") for row in table.rows for place, _ in copies[row.records[0]["id"]]

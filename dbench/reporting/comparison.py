@@ -13,7 +13,7 @@ from dbench.errors import InputError, suggest
 from dbench.reporting import significance
 from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
 from dbench.reporting.views import Cell, TableView
-from dbench.results.row import NO_STEPS, OWN_NETWORKS, Row, prefixed
+from dbench.results.row import ELSEWHERE, NO_STEPS, OWN_NETWORKS, Row, prefixed
 from dbench.results.wording import format_number, format_summary
 
 # A row -> the defaults of its settings, by gin name. A record leaves out those that were added later.
@@ -155,7 +155,7 @@ def _matching(
     if side in folder_rows:
         return [row for row in table.rows if row.configuration_id in folder_rows[side]]
     name, _, inside = side.strip().removesuffix(")").partition("(")
-    remarks = re.split(r",(?=[\w. ]+=)", re.sub(rf",? *({OWN_NETWORKS}|{NO_STEPS})$", "", inside))
+    remarks = re.split(r",(?=[\w. ]+=)", re.sub(rf",? *({OWN_NETWORKS}|{NO_STEPS}|{ELSEWHERE})$", "", inside))
     spelt = {_folded(key): text for key, _, text in (one.partition("=") for one in remarks if one.strip())}
     return (
         [row for row in table.rows if _folded(row.label) == _folded(side)]

@@ -4,6 +4,7 @@ Every value that a template prints is escaped for its format, unless marked safe
 """
 
 import csv
+import functools
 import html
 import io
 import json
@@ -29,6 +30,11 @@ _ACTIVE_IN_MARKDOWN = re.compile(
     | ^[-+=](?![0-9]) """,
     re.VERBOSE | re.IGNORECASE,
 )
+_MEASURED = (
+    "These tables measure how well a model separates what varies in a dataset, such as hue or size, "
+    "into one latent variable each."
+)
+_MANUAL = ("metrics", "models", "datasets", "configuration", "leaderboards")
 _ASSETS = ("site.css", "site.js")
 _LATEX_SPELLINGS = {
     **{character: f"\\{character}" for character in "#$%&_"},
@@ -44,6 +50,7 @@ _LATEX_SPELLINGS = {
     "|": r"\textbar{}",
     '"': "''",
     "–": "--",
+    "²": "$^2$",
     "±": r"$\pm$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
@@ -52,6 +59,7 @@ _LATEX_SPELLINGS = {
     "λ": r"$\lambda$",
 }
 _TABLE_FIELDS = ("table", "dataset", "protocol", "custom", "supervision")
+_CONDITION_FIELDS = ("split", "labels")  # null where they do not apply
 _ROW_FIELDS = ("model", "label", "configuration_id", "failed", "training_seconds")
 _SCORE_FIELDS = ("higher_is_better", "n", "mean", "se", "bold", "best_of_n", "chosen_by_udr")
 
@@ -71,24 +79,40 @@ def site_files(board: Leaderboard) -> dict[str, str]:
     return _page_files(_environment(html.escape), board, "index.html", ".html") | assets
 
 
+@functools.lru_cache(maxsize=1024)
 def _breakable(text: str) -> Markup:
     """HTML in which a long name may wrap between its words."""
     marked = re.sub(r"\S{19,}", lambda name: re.sub(r"(?<=[_=/])", "\n", name[0]), printable(text))
     return Markup("<wbr>").join(marked.split("\n"))
 
 
+def _circles(dots: Iterable[tuple[float, float]], height: int) -> Markup:
+    return Markup("".join(f'<circle cx="{x:.1%}" cy="{y * height:.1f}" r="2.5"/>' for x, y in dots))
+
+
 def latex_files(board: Leaderboard) -> dict[str, str]:
     return _page_files(_latex_environment(), board, "leaderboard.tex", ".tex")
 
 
-def latex_table(view: TableView, label: str) -> str:
-    template = _latex_environment().get_template("view.tex.jinja")
-    return template.render(view=view, label=label, caption="", cautions=[]).strip()
+def latex_table(
+    view: TableView, label: str, cautions: Sequence[str] = (), verbatim: Sequence[str] = ()
+) -> str:
+    """Its caption is the view's title. The `verbatim` texts are LaTeX already, wherever they stand."""
+    template = _latex_environment(tuple(verbatim)).get_template("view.tex.jinja")
+    return template.render(view=view, label=label, caption="", cautions=list(cautions)).strip()
 
 
-def _latex_environment() -> jinja2.Environment:
-    return _environment(
-        escape_latex,
+@functools.cache
+def _latex_environment(verbatim: tuple[str, ...] = ()) -> jinja2.Environment:
+    kept = sorted(filter(None, map(printable, verbatim)), key=len, reverse=True)
+    pattern = re.compile(f"({'|'.join(map(re.escape, kept)) or '(?!)'})")
+
+    def escape(text: str, slash: str = "/") -> str:
+        parts = enumerate(pattern.split(text))
+        return "".join(part if index % 2 else escape_latex(part).replace("/", slash) for index, part in parts)
+
+    templates = _environment(
+        escape,
         block_start_string="<%",
         block_end_string="%>",
         variable_start_string="<<",
@@ -96,6 +120,8 @@ def _latex_environment() -> jinja2.Environment:
         comment_start_string="<#",
         comment_end_string="#>",
     )
+    templates.filters["stacked"] = lambda text: Markup(escape(printable(text), r"/\\"))
+    return templates
 
 
 def escape_latex(text: str) -> str:
@@ -103,11 +129,15 @@ def escape_latex(text: str) -> str:
     return "".join(_LATEX_SPELLINGS.get(c) or (c if c.isascii() else f"(U+{ord(c):04X})") for c in text)
 
 
+@functools.cache  # compiling the templates takes longer than filling them
 def _environment(escape: Callable[[str], str], **options: Any) -> jinja2.Environment:
     def finalize(value: Any) -> str:
-        return value if isinstance(value, Markup) else escape(printable(str(value)))
+        return value if isinstance(value, Markup) else escaped(str(value))
+
+    escaped = functools.lru_cache(maxsize=4096)(lambda text: Markup(escape(printable(text))))
 
     templates = jinja2.Environment(
+        autoescape=True,  # so that a macro's text is Markup, which `finalize` does not escape again
         loader=jinja2.PackageLoader("dbench.reporting"),
         finalize=finalize,
         undefined=jinja2.StrictUndefined,
@@ -116,19 +146,21 @@ def _environment(escape: Callable[[str], str], **options: Any) -> jinja2.Environ
         keep_trailing_newline=True,
         **options,
     )
-    templates.globals["FOLDER"] = FOLDER
+    templates.globals |= {"FOLDER": FOLDER, "MANUAL": _MANUAL, "MEASURED": _MEASURED}
     templates.filters["as_html"] = lambda text: Markup.escape(printable(text))  # for tags within Markdown
     templates.filters["breakable"] = _breakable
+    templates.filters["percent"] = lambda share: Markup(f"{share:.1%}")
+    templates.filters["circles"] = _circles
     templates.filters["settings"] = format_settings
     return templates
 
 
 def _page_files(templates: jinja2.Environment, board: Leaderboard, index: str, suffix: str) -> dict[str, str]:
-    """The index under the name `index`, and one file for each table."""
+    """The index under the name `index`, and one file for each page."""
     files = {index: templates.get_template(f"index{suffix}.jinja").render(board=board)}
-    for page in board.pages:
-        files[f"{FOLDER}/{page.table.name}{suffix}"] = templates.get_template(f"page{suffix}.jinja").render(
-            page=page
+    for page in (*board.pages, *board.spans):
+        files[f"{FOLDER}/{page.name}{suffix}"] = templates.get_template(f"page{suffix}.jinja").render(
+            page=page, board=board
         )
     return files
 
@@ -143,12 +175,28 @@ def json_files(board: Leaderboard) -> dict[str, str]:
 
 
 def csv_files(board: Leaderboard) -> dict[str, str]:
-    return {"leaderboard.csv": _means_csv(board), "runs.csv": _runs_csv(board)}
+    tables = {page.name: _table(page.table) for page in board.pages}
+    found = {"leaderboard.csv": _means_csv(list(tables.values())), "runs.csv": _runs_csv(board)}
+    for page in (*board.pages, *board.spans):
+        found[f"{FOLDER}/{page.name}.csv"] = _means_csv([tables[table.name] for table in page.tables])
+        found[f"{FOLDER}/{page.name}-seeds.csv"] = _seeds_csv(page.tables)
+    return found
 
 
-def _means_csv(board: Leaderboard) -> str:
+def _seeds_csv(tables: Sequence[ScoreTable]) -> str:
+    scores = list(dict.fromkeys(column.score for table in tables for column in table.columns))
+    lines = (
+        [table.name, row.label, one["seed"], one["status"], *map(one["scores"].get, scores)]
+        for table in tables
+        for row in table.rows
+        for one in row.records
+    )
+    return _csv(["table", "label", "seed", "status", *scores], lines)
+
+
+def _means_csv(tables: Sequence[dict[str, Any]]) -> str:
     """One line for each score of each row. A row with no score has one line, so that its failures show."""
-    is_counted = any(row.parameters is not None for page in board.pages for row in page.table.rows)
+    is_counted = any("parameters" in row for table in tables for row in table["rows"])
     sizes = ("parameters", "own_networks") if is_counted else ()
     lines = [
         [
@@ -158,12 +206,15 @@ def _means_csv(board: Leaderboard) -> str:
             *map(score.get, _SCORE_FIELDS),
             *map(row.get, sizes),
             score.get("tied"),
+            *map(table.get, _CONDITION_FIELDS),
         ]
-        for table in (_table(page.table) for page in board.pages)
+        for table in tables
         for row in table["rows"]
         for name, score in (row["scores"] or {"": {"n": 0}}).items()
     ]
-    return _csv([*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS, *sizes, "tied"], lines)
+    return _csv(
+        [*_TABLE_FIELDS, *_ROW_FIELDS, "score", *_SCORE_FIELDS, *sizes, "tied", *_CONDITION_FIELDS], lines
+    )
 
 
 def _runs_csv(board: Leaderboard) -> str:
@@ -183,6 +234,7 @@ def _runs_csv(board: Leaderboard) -> str:
                     "training_seconds": record["timings"].get("training_seconds"),
                     "hardware": record["environment"].get("hardware"),
                     "udr": row.udr.get(record["id"]),
+                    "labels": table.labels,
                 }
                 own = prefixed(row.model["name"], row.model["settings"])
                 runs.append(
@@ -202,14 +254,17 @@ def _csv(headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> str:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, and some split cells at semicolons."""
-    if isinstance(value, list | tuple | dict):
-        value = json.dumps(value)
-    if not isinstance(value, str):
+    if value is None or isinstance(value, (float, int)):
         return value
+    return _inert_text(value if isinstance(value, str) else json.dumps(value))
+
+
+@functools.lru_cache(maxsize=1024)
+def _inert_text(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula, and some split cells at semicolons."""
     return ";".join(
         f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part
-        for part in printable(value).split(";")
+        for part in printable(text).split(";")
     )
 
 
@@ -222,6 +277,7 @@ def _table(table: ScoreTable) -> dict[str, Any]:
     marks = {column.score: table.marks(column) for column in table.columns}
     return {
         **_table_fields(table),
+        **{name: getattr(table, name) for name in _CONDITION_FIELDS},
         "title": table.title,
         "main_score": table.main_column and table.main_column.score,
         "settings": table.facts,

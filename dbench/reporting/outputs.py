@@ -14,6 +14,7 @@ from dbench.files import partial_files, replacing
 from dbench.reporting.collection import RECORDS
 from dbench.reporting.formats import csv_files, json_files, latex_files, markdown_files, site_files
 from dbench.reporting.pages import FOLDER, Leaderboard
+from dbench.reporting.pictures import boxplots_png, cost_png
 from dbench.results.store import require_writable
 
 LISTING = "generated.txt"
@@ -32,7 +33,7 @@ _OWN_NAMES = {
     "markdown": rf"README\.md|{_TABLE}\.md",
     "html": rf"index\.html|site\.css|site\.js|{_TABLE}\.html",
     "latex": rf"leaderboard\.tex|{_TABLE}\.tex",
-    "csv": r"leaderboard\.csv|runs\.csv",
+    "csv": rf"leaderboard\.csv|runs\.csv|{_TABLE}\.csv",
     "json": r"leaderboard\.json",
     FIGURES: rf"{_TABLE}\.png",
 }
@@ -90,20 +91,12 @@ def _texts(board: Leaderboard, formats: Collection[str]) -> dict[str, bytes]:
 
 
 def _figures(board: Leaderboard, formats: Collection[str]) -> dict[str, Callable[[], bytes]]:
-    def draw(kind: str, subject: object) -> bytes:
-        from dbench.reporting import pictures  # Matplotlib is slow to import
-
-        return pictures.png(partial(getattr(pictures, kind), subject))
-
     if FIGURES not in formats:
         return {}
-    drawn = {
-        f"{FOLDER}/{page.figure}": partial(draw, "boxplot_figure", page.table)
-        for page in board.pages
-        if page.figure
-    }
+    pages = (page for page in (*board.pages, *board.spans) if page.figure)
+    drawn = {f"{FOLDER}/{page.figure}": partial(boxplots_png, page.boxplots) for page in pages}
     if board.cost_figure:
-        drawn[board.cost_figure] = partial(draw, "cost_figure", board.timed_tables)
+        drawn[board.cost_figure] = partial(cost_png, board.timed_tables)
     return {**drawn, **{name: path.read_bytes for name, path in board.copies.items()}}
 
 

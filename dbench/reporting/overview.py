@@ -1,22 +1,46 @@
-"""Views that span datasets."""
+"""Views that look beyond one table: mean ranks, the change between two datasets, and what papers report."""
 
+import csv
 import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from importlib.resources import files
 
 from scipy.stats import rankdata
 
 from dbench.hashing import digest
-from dbench.reporting.published import DATASET_PAIRS, PAPER_SCORES
-from dbench.reporting.tables import ScoreTable, compatible
+from dbench.registry import original
+from dbench.reporting import views
+from dbench.reporting.tables import PAPER_SCORES, ScoreTable, compatible
 from dbench.reporting.views import SMOKE_WARNING, Cell, TableView
 from dbench.results.row import Row, code_facts
-from dbench.results.wording import distinct_labels, format_mean, labelled
+from dbench.results.wording import ABSENT, distinct_labels, format_mean, labelled
 
 # A model across datasets: its label and its code.
 Entrant = tuple[str, int, str]
+# A dataset, a harder one that extends it, and what that adds. The overview shows each model's change.
+_DATASET_PAIRS = [("xy", "xycs", "colour and shape")]
+_ABOUT = ("source", "place", "dataset", "model", "note")  # the other columns of published.csv are scores
+# The `source` of published.csv -> citation, and how to read its figures.
+_SOURCES = {
+    "cha": (
+        "Cha and Thiyagalingam, Learning Disentanglement in Autoencoders through Euler Encoding (review version)",
+        "The best of 20 seeds, chosen with the labels: read these against our best of n, not our means. "
+        "The paper's GF scores are on an unknown scale and are left out.",
+    ),
+    "lachapelle": (
+        "Lachapelle et al., Additive Decoders (2023)",
+        "Mean ± standard error of 10 seeds. The paper's caption describes its RMSE as a mean squared error.",
+    ),
+    "yang": (
+        "Yang et al., EncDiff (2024, arXiv 2402.09712)",
+        "Means over runs, with standard deviations. Networks, training and scoring follow that paper's set-up, "
+        "which is none of our protocols.",
+    ),
+}
 
 
 def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
@@ -30,7 +54,7 @@ def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
             )
             # Tables come largest first, so a stray incomparable record displaces nothing.
             families[key].setdefault(table.dataset, table)
-    views = []
+    found = []
     for (title, *_), family in sorted(families.items()):
         warning = [SMOKE_WARNING] if any(table.smoke for table in family.values()) else []
         warning += [
@@ -38,11 +62,11 @@ def overview_views(tables: Sequence[ScoreTable]) -> list[TableView]:
             for table in family.values()
             if table.differences
         ]
-        views += [_mean_ranks(title, *block, warning) for block in _full_blocks(family.values())]
-        for a, b, added in DATASET_PAIRS:
+        found += [_mean_ranks(title, *block, warning) for block in _full_blocks(family.values())]
+        for a, b, added in _DATASET_PAIRS:
             if {a, b} <= family.keys() and (view := _change(title, family[a], family[b], added, warning)):
-                views.append(view)
-    return views
+                found.append(view)
+    return found
 
 
 def _entrants(table: ScoreTable) -> dict[Entrant, Row]:
@@ -104,8 +128,11 @@ def _mean_ranks(
         [row.configuration_id for row in rows],
     )
     lines = [
-        [Cell(label), *(Cell(f"{rank:.1f}", rank) for rank in (statistics.mean(own), *own))]
-        for label, *own in zip(labels, *by_table, strict=True)
+        [
+            Cell(label, meaning=views.model_meaning(row)),
+            *(Cell(f"{rank:.1f}", rank) for rank in (statistics.mean(own), *own)),
+        ]
+        for label, row, *own in zip(labels, rows, *by_table, strict=True)
     ]
     lines.sort(key=lambda line: line[1].value or 0)
     scores = ", ".join(dict.fromkeys(table.headline_columns[0].score for table in tables))
@@ -114,7 +141,11 @@ def _mean_ranks(
         "Ranks ignore the size of a gap and failed seeds: see each dataset's table."
     )
     headings = ["model", "overall ↓", *(f"{table.dataset} ↓" for table in tables)]
-    return TableView(f"Mean rank across datasets: {title}", headings, lines, notes=[*warning, note])
+    meanings = views.terms([(table, table.headline_columns[0]) for table in tables], rows)
+    datasets = ", ".join(table.dataset for table in tables)
+    return TableView(
+        f"Mean rank on {datasets}: {title}", headings, lines, notes=[*warning, note], terms=meanings
+    )
 
 
 def _change(
@@ -147,7 +178,11 @@ def _change(
     )
     headings = ["model", "n", *(column.heading for column in columns)]
     return TableView(
-        f"From {before.dataset} to {after.dataset}: {title}", headings, lines, notes=[*warning, note]
+        f"From {before.dataset} to {after.dataset}: {title}",
+        headings,
+        lines,
+        notes=[*warning, note],
+        terms=views.terms([(before, column) for column in columns], [row for row, _ in pairs]),
     )
 
 
@@ -160,3 +195,50 @@ def _change_cell(before: Row, after: Row, score: str, form: str) -> Cell:
     share = f" ({change / abs(a.mean):+.0%})" if a.mean else ""
     counts = "" if (a.n, b.n) == (len(before.ok), len(after.ok)) else f" (n={a.n} / {b.n})"
     return Cell(format_mean(change, se, form, "+") + share + counts, change)
+
+
+def published_views(table: ScoreTable) -> list[TableView]:
+    """One view for each paper that reports any of the table's scores on its dataset. None is ranked."""
+    if table.smoke or table.sample["dataset"]["overrides"]:
+        return []
+    dataset = original(table.dataset)
+    found = []
+    for source, (citation, reading) in _SOURCES.items():
+        entries = [one for one in _published() if (one["source"], one["dataset"]) == (source, dataset)]
+        columns = [
+            column
+            for column in table.columns
+            if column.score not in _ABOUT and any(one.get(column.score) for one in entries)
+        ]
+        if not columns:
+            continue
+        lines = [
+            [
+                Cell(one["model"]),
+                Cell(one["place"]),
+                *(Cell(one[column.score] or ABSENT) for column in columns),
+            ]
+            for one in entries
+        ]
+        notes = [f"From {citation}. {reading}"]
+        if dataset != table.dataset:
+            notes.append(
+                f"These are for the real {dataset}. Our rows are for a look-alike, and are not comparable."
+            )
+        else:
+            notes += views.provenance(dataset)
+        if table.protocol != "paper" or table.custom:
+            notes.append("Our rows were not trained with the paper's networks and budget.")
+        notes += [f"{one['model']}: {one['note']}." for one in entries if one["note"]]
+        subject = f"the real {dataset}" if dataset != table.dataset else dataset
+        title = f"Published for {subject} by {citation.partition(',')[0]} (not ranked)"
+        found.append(
+            TableView(title, ["model", "source", *(one.heading for one in columns)], [], lines, notes)
+        )
+    return found
+
+
+@cache
+def _published() -> list[dict[str, str]]:
+    text = files("dbench.reporting").joinpath("published.csv").read_text(encoding="utf-8")
+    return list(csv.DictReader(text.splitlines()))

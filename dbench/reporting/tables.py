@@ -5,7 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,20 +13,22 @@ from dbench.config.protocol import conditions
 from dbench.config.spec import RunSpec
 from dbench.hashing import digest
 from dbench.metrics.contract import USUAL_RULES
-from dbench.reporting.published import PAPER_SCORES
 from dbench.reporting.significance import LEVEL, corrected_p_values
 from dbench.results.record import Record
 from dbench.results.row import Row, Summary, code_facts, prefixed
-from dbench.results.wording import differing_keys, distinct_labels, file_name_part, number_format
+from dbench.results.wording import counted, differing_keys, distinct_labels, file_name_part, number_format
 
 # How scores were computed. Two of these are compatible if they agree wherever both have an entry.
 Scoring = dict[tuple[str, str], str]
 Mark = Literal["best", "tied"]
 
+# The supervised scores that Cha and Thiyagalingam add up to choose among 20 seeds, and compare in their Table 1.
+PAPER_SCORES = ("z_diff", "z_min_var", "dci_rf/disentanglement", "jemmig", "dcimig")
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
 # What a page shows first beside the main score: other views of the codes, and the reconstruction.
 _COMPANIONS = ("recovery", "dci_rf/disentanglement", "mse", "oos/rmse")
 _FEWEST_SHOWN = 3
+_p_values = lru_cache(maxsize=4096)(corrected_p_values)  # each format asks again
 REFERENCE_LABELS = {"exact": "exact codes", "random": "random codes"}
 
 
@@ -51,6 +53,8 @@ class ScoreTable:
     # What sets it apart from other tables that claim the same dataset and protocol.
     differences: list[str] = field(default_factory=list)
     examples: Path | None = None  # a strip of the dataset's images
+    # Rows that saw every label under the same conditions, each with its own table.
+    ceilings: list[tuple["ScoreTable", Row]] = field(default_factory=list)
 
     @property
     def sample(self) -> Record:
@@ -70,6 +74,34 @@ class ScoreTable:
         return self.sample["model"]["supervision"]
 
     @property
+    def labels(self) -> int | None:
+        """How many labelled images its models saw, if they say."""
+        return self.sample["model"].get("labels")
+
+    @property
+    def is_ceiling(self) -> bool:
+        return self.supervision == "all_labels"
+
+    @property
+    def seen(self) -> str:
+        """The supervision in words, or nothing if there was none."""
+        if self.labels:
+            return "all labels" if self.is_ceiling else counted(self.labels, "label")
+        return "" if self.supervision == "unsupervised" else self.supervision
+
+    @cached_property
+    def conditions_key(self) -> str:
+        return _key(self.sample)
+
+    def stands_beside(self, other: "ScoreTable") -> bool:
+        """Whether only what their models saw keeps the two apart."""
+        return (
+            self.conditions_key == other.conditions_key
+            and self.seen != other.seen
+            and compatible(self.scoring, other.scoring)
+        )
+
+    @property
     def custom(self) -> bool:
         return is_custom(self.sample)
 
@@ -84,6 +116,10 @@ class ScoreTable:
 
     @property
     def remarks(self) -> list[str]:
+        return [self.seen, *self.changes] if self.seen else self.changes
+
+    @property
+    def changes(self) -> list[str]:
         """How it departs from the dataset and protocol as they come."""
 
         def spelt(section: str) -> list[str]:
@@ -92,9 +128,8 @@ class ScoreTable:
                 for key, value in sorted(self.sample[section]["overrides"].items())
             ]
 
-        supervision = [] if self.supervision == "unsupervised" else [self.supervision]
         custom = ["custom", *spelt("protocol")] if self.custom else []
-        return [*supervision, *custom, *spelt("dataset")]
+        return [*custom, *spelt("dataset")]
 
     @cached_property
     def metrics(self) -> dict[str, Mapping[str, Any]]:
@@ -247,10 +282,21 @@ def build_tables(records: Iterable[Record]) -> list[ScoreTable]:
 
 def table_key(record: Record) -> str:
     """What the records of a table share, apart from how they were scored."""
+    model = record["model"]
+    return _key(record, model["supervision"], *([model["labels"]] if "labels" in model else []))
+
+
+def _key(record: Record, *seen: object) -> str:
     dataset, protocol = record["dataset"], record["protocol"]
-    names = [dataset["name"], dataset["fingerprint"], protocol["name"], record["model"]["supervision"]]
+    names = [dataset["name"], dataset["fingerprint"], protocol["name"], *seen]
     changes = [is_custom(record), protocol["overrides"], record["evaluation"]["overrides"]]
     return digest([names, changes, _shared_settings(record)])
+
+
+def add_ceilings(tables: Sequence[ScoreTable]) -> None:
+    tops = [table for table in tables if table.is_ceiling]
+    for table in tables:
+        table.ceilings = [(top, row) for top in tops if top.stands_beside(table) for row in top.rows]
 
 
 def _merged(parts: Iterable[tuple[Scoring, list[Any]]]) -> list[tuple[Scoring, list[Any]]]:
@@ -327,8 +373,8 @@ def _differences(table: ScoreTable, group: Sequence[ScoreTable]) -> list[str]:
 
 def _stem(table: ScoreTable) -> str:
     parts = [table.dataset, table.protocol]
-    if table.supervision != "unsupervised":
-        parts.append(table.supervision)
+    if table.seen:
+        parts.append(table.seen.replace(",", ""))
     if table.split:
         parts.append(table.split)
     if table.custom or table.sample["dataset"]["overrides"].keys() - {"dataset.split"}:
@@ -346,7 +392,7 @@ def marks(summaries: Sequence[Summary | None], higher_is_better: bool | None) ->
         return [None] * len(summaries)
     top = (max if higher_is_better else min)(means.values())
     leaders = [index for index, mean in means.items() if mean == top]
-    least = corrected_p_values(summaries)[leaders].min(axis=0)
+    least = _p_values(tuple(summaries))[leaders].min(axis=0)
     return ["best" if index in leaders else "tied" if p >= LEVEL else None for index, p in enumerate(least)]
 
 

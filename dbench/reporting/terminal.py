@@ -74,7 +74,10 @@ def format_view(view: TableView) -> str:
     ]
     for line in cells:
         line[0] = textwrap.fill(line[0], _LABEL_WIDTH, subsequent_indent=" ", break_on_hyphens=False)
-    headings = [_two_lines(printable(heading)) for heading in view.headings]
+    headings = [
+        f"{printable(over)}\n" * bool(over) + _two_lines(printable(heading))
+        for over, heading in view.full_headings
+    ]
     if view.ends_in_words:
         room = max(_LABEL_WIDTH, WIDTH - sum(_widths(headings[:-1], cells)))
         for line in cells:

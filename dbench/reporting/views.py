@@ -1,19 +1,19 @@
 """The ways to show one table, as plain text in cells: all seeds, one chosen seed, and what papers report."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
-from dbench.errors import InputError, suggest
 from dbench.registry import original
-from dbench.reporting import published
-from dbench.reporting.tables import REFERENCE_LABELS, Mark, ScoreColumn, ScoreTable, reference_scores
-from dbench.results.record import Record
-from dbench.results.row import NO_STEPS, OWN_NETWORKS, UDR, Row
+from dbench.reporting.tables import REFERENCE_LABELS, Mark, ScoreColumn, ScoreTable, marks, reference_scores
+from dbench.results.record import Record, summary_of
+from dbench.results.row import ELSEWHERE, NO_STEPS, OWN_NETWORKS, UDR, Row
 from dbench.results.wording import (
     ABSENT,
+    file_name_part,
     format_duration,
     format_number,
     format_search,
@@ -22,7 +22,15 @@ from dbench.results.wording import (
 )
 
 SMOKE_WARNING = "Smoke runs only check that things work: these scores are meaningless."
-_MEANS_NOTE = "Mean ± standard error over all n seeds, with no selection."
+MEANS_NOTE = "Mean ± standard error over all n seeds, with no selection."
+CEILING_NOTE = "A row that saw all labels is a ceiling for these networks and this budget, and is not ranked."
+_REFERENCE_MEANINGS = {"exact": "What the true factors score as codes.", "random": "What noise scores."}
+_ROW_CAUTIONS = {
+    NO_STEPS: "Fitted directly, without the protocol's networks, steps or components",
+    OWN_NETWORKS: "A model that does not keep to the protocol's networks may owe its scores to that",
+    ELSEWHERE: "Trained elsewhere, and scored on the same images, but with its author's networks and budget",
+}
+_RECONSTRUCTED = ("xy", "xys", "xycs")  # the DAE paper's datasets that have no published generator
 _FAILURES_SHOWN = 3
 _LEADING_ROWS = 3
 
@@ -32,6 +40,9 @@ class Cell:
     text: str = ABSENT
     value: float | None = None  # what sorting goes by
     mark: Mark | None = None
+    leads: bool = False  # the test tells it from every other row
+    link: tuple[str, str] | None = None  # a table's name and a row's anchor
+    meaning: str = ""
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,20 @@ class TableView:
     references: Sequence[Sequence[Cell]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ends_in_words: bool = False  # the last column is prose, which may wrap
+    over: Sequence[str] = ()  # for each heading, the table that its column comes from
+    terms: Mapping[str, str] = field(default_factory=dict)  # what its scores and models are
+
+    @property
+    def full_headings(self) -> list[tuple[str, str]]:
+        return list(zip(self.over or [""] * len(self.headings), self.headings, strict=True))
+
+    def groups(self, columns: Iterable[int]) -> list[tuple[str, int]]:
+        """What stands over these columns, and over how many of them."""
+        return [(name, len(list(run))) for name, run in groupby(self.over[index] for index in columns)]
+
+    @property
+    def has_leads(self) -> bool:
+        return any(cell.leads for line in self.lines for cell in line)
 
     def legend(self, best: str = "Bold") -> list[str]:
         """`best` is how the format marks the best mean."""
@@ -56,27 +81,81 @@ class TableView:
 
 def cautions(table: ScoreTable) -> list[str]:
     """What a reader must know before looking at any number of the table."""
+    return [*data_cautions(table), *row_cautions(table.rows), *tuning_cautions(table.rows)]
+
+
+def data_cautions(table: ScoreTable) -> list[str]:
     found = [SMOKE_WARNING] if table.smoke else []
     if table.custom:
         found.append(f"Custom settings: not comparable with runs of the {table.protocol} protocol.")
-    if any(NO_STEPS in row.remarks for row in table.rows):
-        found.append(
-            f"A row marked with {NO_STEPS} is fitted directly, without the protocol's networks, steps or components."
-        )
-    if any(OWN_NETWORKS in row.remarks for row in table.rows):
-        found.append(
-            f"A row marked with {OWN_NETWORKS} does not keep to the protocol's networks, and may owe "
-            "its scores to that."
-        )
-    if any(row.search for row in table.rows) and len(budgets := _labels_by_budget(table)) > 1:
-        each = (f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items())
-        found.append(f"These rows were not tuned alike. Settings tried for {'; '.join(each)}.")
     if table.differences:
         found.append(
             "Other records claim the same dataset and protocol but differ in "
             f"{', '.join(table.differences)}. They are not comparable with these and have their own table."
         )
-    return found
+    return [*found, *provenance(table.dataset)]
+
+
+def provenance(dataset: str) -> list[str]:
+    if (real := original(dataset)) != dataset:
+        return [f"{dataset} is a look-alike: these are not results on the real {real}."]
+    if dataset in _RECONSTRUCTED:
+        return [
+            f"{dataset} is dbench's reconstruction of a paper's dataset, whose generator is not published."
+        ]
+    return []
+
+
+def row_cautions(rows: Sequence[Row]) -> list[str]:
+    return [
+        f"{caution}: {', '.join(labels)}."
+        for remark, caution in _ROW_CAUTIONS.items()
+        if (labels := dict.fromkeys(row.label for row in rows if remark in row.remarks))
+    ]
+
+
+def tuning_cautions(rows: Sequence[Row]) -> list[str]:
+    if not any(row.search for row in rows) or len(budgets := _labels_by_budget(rows)) < 2:
+        return []
+    each = (f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items())
+    return [f"These rows were not tuned alike. Settings tried for {'; '.join(each)}."]
+
+
+def terms(shown: Iterable[tuple[ScoreTable, ScoreColumn]], rows: Iterable[Row] = ()) -> dict[str, str]:
+    """name -> its meaning in a line, for those that have one."""
+    found = {column.score: _score_meaning(table, column) for table, column in shown}
+    found |= {row.model["name"]: model_meaning(row) for row in rows}
+    return {name: meaning for name, meaning in found.items() if meaning}
+
+
+def model_meaning(row: Row) -> str:
+    return summary_of("model", row.model["name"], row.records)
+
+
+def _score_meaning(table: ScoreTable, column: ScoreColumn) -> str:
+    holders = [one for row in table.rows for one in row.ok[:1] if column.metric in one["metrics"]]
+    direction = {True: "Higher is better", False: "Lower is better", None: ""}[column.higher_is_better]
+    best = (
+        table.metrics[column.metric]["scores"]
+        .get(column.score, {})
+        .get("range", [None] * 2)[bool(column.higher_is_better)]
+    )
+    direction += direction and ("." if best is None else f", and {best} is the best.")
+    region = "On the held-out region." if column.score.startswith("oos/") else ""
+    return " ".join(filter(None, [summary_of("metric", column.metric, holders), region, direction]))
+
+
+def _terms(table: ScoreTable, columns: Sequence[ScoreColumn], rows: Sequence[Row] = ()) -> dict[str, str]:
+    return terms([(table, column) for column in columns], rows)
+
+
+def anchor(row: Row) -> str:
+    """As its folder is called, so that it outlasts a change of label."""
+    return f"{file_name_part(row.model['name'])}-{row.configuration_id[:8]}"
+
+
+def label_cell(table: ScoreTable, row: Row) -> Cell:
+    return Cell(row.label, link=(table.name, anchor(row)), meaning=model_meaning(row))
 
 
 def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
@@ -93,25 +172,47 @@ def all_seeds(table: ScoreTable, brief: bool = False) -> TableView:
     ]
     references = [[*line, *[Cell("")] * len(costs)] for line in _references(table, columns)]
     hardware = sorted({shortened(name, 60) for row in table.rows for name in row.hardware})
-    notes = _failures(table)
-    searches = dict.fromkeys(format_search(row.search) for row in table.rows if row.search)
-    notes += [f"Tuned with {search}, on other seeds than these." for search in searches]
+    notes = failures(table.rows)
+    searched: dict[str, list[str]] = {}
+    for row in (row for row in table.rows if row.search):
+        searched.setdefault(format_search(row.search), []).append(row.label)
+    notes += [
+        f"Tuned with {search}, on other seeds than these: {', '.join(labels)}."
+        for search, labels in searched.items()
+    ]
+    if table.ceilings:
+        notes.append(CEILING_NOTE)
     if not brief:
-        notes.append(_MEANS_NOTE)
+        if any(row.card for row in table.rows):
+            notes.append(
+                "Settings tried: the trials of a row's search on this dataset, with any by hand that its authors "
+                "count. Its description may tell of more behind the model's defaults."
+            )
+        notes.append(MEANS_NOTE)
         if hardware:
             caveat = " Times from different hardware are not comparable." if len(hardware) > 1 else ""
             notes.append(f"Training is the mean time of one seed, on {'; '.join(hardware)}.{caveat}")
-    return TableView("All seeds", [*_headings(columns), *costs], lines, references, notes)
+    meanings = _terms(table, columns, [*table.rows, *(row for _, row in table.ceilings)])
+    meanings |= {line[0].text: line[0].meaning for line in references if not line[0].link}
+    return TableView("All seeds", [*_headings(columns), *costs], lines, references, notes, terms=meanings)
 
 
 def leading_rows(table: ScoreTable) -> TableView:
     """The top of the table, on its main score."""
     columns = table.headline_columns[:1]
+    meanings = _terms(table, columns, table.rows[:_LEADING_ROWS])
+    return TableView(table.title, _headings(columns), _means(table, columns)[:_LEADING_ROWS], terms=meanings)
+
+
+def each_seed(table: ScoreTable, row: Row) -> TableView:
+    columns = table.first_columns
     lines = [
-        [*line, _training_time(table, row)]
-        for line, row in zip(_means(table, columns), table.rows, strict=True)
+        _one_seed(table, one, columns)
+        if one["status"] == "ok"
+        else [Cell(f"{one['seed']} (failed)"), *[Cell()] * len(columns)]
+        for one in row.records
     ]
-    return TableView(table.title, [*_headings(columns), "training"], lines[:_LEADING_ROWS])
+    return TableView("Each seed", ["seed", *(column.heading for column in columns)], lines)
 
 
 def further_scores(table: ScoreTable) -> TableView | None:
@@ -120,35 +221,12 @@ def further_scores(table: ScoreTable) -> TableView | None:
     if not columns:
         return None
     return TableView(
-        "Further scores, all seeds", _headings(columns), _means(table, columns), _references(table, columns)
+        "Further scores, all seeds",
+        _headings(columns),
+        _means(table, columns),
+        _references(table, columns),
+        terms=_terms(table, columns),
     )
-
-
-def excerpt(table: ScoreTable, rows: Sequence[str], columns: Sequence[str]) -> TableView:
-    """The chosen rows and columns, each given as LABEL or LABEL:NAME. It is marked among its own rows."""
-    by_label, by_score = {row.label: row for row in table.rows}, {one.score: one for one in table.columns}
-    row_names = _renamed("row", rows or list(by_label), by_label)
-    score_names = _renamed("column", columns or [one.score for one in table.first_columns], by_score)
-    part = replace(table, rows=[replace(by_label[label], label=name) for label, name in row_names.items()])
-    chosen = [by_score[score] for score in score_names]
-    headings = [
-        replace(one, score=name).heading for one, name in zip(chosen, score_names.values(), strict=True)
-    ]
-    notes = [*cautions(part), *_failures(part), _MEANS_NOTE]
-    return TableView(table.title, ["model", "n", *headings], _means(part, chosen), notes=notes)
-
-
-def _renamed(kind: str, choices: Sequence[str], known: Collection[str]) -> dict[str, str]:
-    names = {}
-    for choice in choices:
-        # A label may hold a colon itself.
-        if not (fitting := [one for one in known if f"{choice}:".startswith(f"{one}:")]):
-            raise InputError(
-                f"The table has no {kind} {choice!r}. {suggest(choice.partition(':')[0], known)}"
-            )
-        found = max(fitting, key=len)
-        names[found] = choice[len(found) + 1 :].strip() or found
-    return names
 
 
 def best_of_n(table: ScoreTable) -> TableView | None:
@@ -159,13 +237,15 @@ def best_of_n(table: ScoreTable) -> TableView | None:
         totals = row.totals(criteria)
         record, n = row.choose_seed(totals), len(totals)
         count = Cell(row.count if n == len(row.ok) else f"{n} of {len(row.records)}", n)
-        lines.append([Cell(row.label), count, *_one_seed(table, record, columns)])
+        lines.append([label_cell(table, row), count, *_one_seed(table, record, columns)])
     note = (
         f"The one seed with the best total of {', '.join(criteria)}, after "
         "Cha and Thiyagalingam. It is chosen by the scores it reports, so it improves with n by chance alone."
     )
     headings = ["model", "n", "seed", *(column.heading for column in columns)]
-    return TableView("Best of n seeds (uses the labels)", headings, lines, notes=[note])
+    return TableView(
+        "Best of n seeds (uses the labels)", headings, lines, notes=[note], terms=_terms(table, columns)
+    )
 
 
 def chosen_by_udr(table: ScoreTable) -> TableView | None:
@@ -174,7 +254,7 @@ def chosen_by_udr(table: ScoreTable) -> TableView | None:
     columns = table.headline_columns
     lines = [
         [
-            *_lead(row),
+            *_lead(table, row),
             _number(max(row.udr.values(), default=None)),
             *_one_seed(table, row.choose_seed(row.udr), columns),
         ]
@@ -185,7 +265,9 @@ def chosen_by_udr(table: ScoreTable) -> TableView | None:
         "Among several settings of one model, the highest UDR is the label-free choice."
     )
     headings = ["model", "n", "UDR", "seed", *(column.heading for column in columns)]
-    return TableView("Chosen by UDR (uses no labels)", headings, lines, notes=[note])
+    return TableView(
+        "Chosen by UDR (uses no labels)", headings, lines, notes=[note], terms=_terms(table, columns)
+    )
 
 
 def chosen_by(table: ScoreTable, rule: str) -> TableView | None:
@@ -193,7 +275,8 @@ def chosen_by(table: ScoreTable, rule: str) -> TableView | None:
         return chosen_by_udr(table)
     columns = table.headline_columns
     lines = [
-        [*_lead(row), *_one_seed(table, row.choose_seed(row.merits(rule)), columns)] for row in table.rows
+        [*_lead(table, row), *_one_seed(table, row.choose_seed(row.merits(rule)), columns)]
+        for row in table.rows
     ]
     note = "It is chosen on the rows that are scored, so it improves with n by chance alone."
     headings = ["model", "n", "seed", *(column.heading for column in columns)]
@@ -228,8 +311,8 @@ def _headings(columns: Sequence[ScoreColumn]) -> list[str]:
     return ["model", "n", *(column.heading for column in columns)]
 
 
-def _lead(row: Row) -> list[Cell]:
-    return [Cell(row.label), Cell(row.count, len(row.ok))]
+def _lead(table: ScoreTable, row: Row) -> list[Cell]:
+    return [label_cell(table, row), Cell(row.count, len(row.ok))]
 
 
 def _number(value: float | None, form: str | None = None) -> Cell:
@@ -237,15 +320,19 @@ def _number(value: float | None, form: str | None = None) -> Cell:
 
 
 def _means(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
-    lines = [_lead(row) for row in table.rows]
-    for column in columns:
-        form = table.number_format(column)
-        for line, row, mark in zip(lines, table.rows, table.marks(column), strict=True):
-            summary = row.summaries.get(column.score)
-            line.append(
-                Cell(format_summary(summary, len(row.ok), form), summary.mean, mark) if summary else Cell()
-            )
-    return lines
+    cells = [mean_cells(table.rows, column, table.number_format(column)) for column in columns]
+    return [[*_lead(table, row), *own] for row, *own in zip(table.rows, *cells, strict=True)]
+
+
+def mean_cells(rows: Sequence[Row], column: ScoreColumn, form: str, seeds: Sequence[int] = ()) -> list[Cell]:
+    """One for each of these rows of one table, marked among themselves. `seeds` is the n that each line states."""
+    summaries = [row.summaries.get(column.score) for row in rows]
+    found = marks(summaries, column.higher_is_better)
+    is_clear = sum(map(bool, found)) == 1 and all(one.n > 1 for one in summaries if one)
+    return [
+        Cell(format_summary(one, n, form), one.mean, mark, is_clear and bool(mark)) if one else Cell()
+        for one, mark, n in zip(summaries, found, seeds or [len(row.ok) for row in rows], strict=True)
+    ]
 
 
 def _parameters(row: Row) -> Cell:
@@ -258,10 +345,10 @@ def _training_time(table: ScoreTable, row: Row) -> Cell:
     return Cell(format_duration(seconds, table.typical_seconds), seconds)
 
 
-def _labels_by_budget(table: ScoreTable) -> dict[str, list[str]]:
+def _labels_by_budget(rows: Sequence[Row]) -> dict[str, list[str]]:
     """A row that is fitted directly, at its one setting, has no budget to compare."""
     found: dict[str, list[str]] = {}
-    for row in table.rows:
+    for row in rows:
         if NO_STEPS not in row.remarks or row.card.get("settings_tried") != 1:
             rule = f", by {row.search['rule']}" if row.search else ""
             found.setdefault(_settings_tried(row).text + rule, []).append(row.label)
@@ -275,9 +362,17 @@ def _settings_tried(row: Row) -> Cell:
 
 
 def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
-    return [
+    ceilings = [
         [
-            Cell(REFERENCE_LABELS[kind]),
+            replace(label_cell(home, row), text=with_remark(row.label, f"ceiling, {home.labels:,} labels")),
+            Cell(row.count),
+            *(mean_cells([row], column, table.number_format(column))[0] for column in columns),
+        ]
+        for home, row in table.ceilings
+    ]
+    return ceilings + [
+        [
+            Cell(REFERENCE_LABELS[kind], meaning=_REFERENCE_MEANINGS[kind]),
             Cell(""),
             *(_number(scores.get(column.score), table.number_format(column)) for column in columns),
         ]
@@ -286,9 +381,13 @@ def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[
     ]
 
 
-def _failures(table: ScoreTable) -> list[str]:
+def with_remark(label: str, remark: str) -> str:
+    return f"{label[:-1]}, {remark})" if label.endswith(")") else f"{label} ({remark})"
+
+
+def failures(rows: Sequence[Row]) -> list[str]:
     notes = []
-    for row in table.rows:
+    for row in rows:
         if failed := row.failed:
             causes = [
                 f"seed {one['seed']} at step {one['failure']['step']} ({shortened(one['failure']['cause'], 100)})"
@@ -297,42 +396,3 @@ def _failures(table: ScoreTable) -> list[str]:
             more = f"; and {len(failed) - len(causes)} more" if len(failed) > len(causes) else ""
             notes.append(f"Failed seeds of {row.label}, left out of its means: {'; '.join(causes)}{more}.")
     return notes
-
-
-def published_views(table: ScoreTable) -> list[TableView]:
-    """One view for each paper that reports any of the table's scores on its dataset. None is ranked."""
-    if table.smoke or table.sample["dataset"]["overrides"]:
-        return []
-    dataset = original(table.dataset)
-    views = []
-    for source, (citation, reading) in published.SOURCES.items():
-        entries = [one for one in published.entries() if (one["source"], one["dataset"]) == (source, dataset)]
-        columns = [
-            column
-            for column in table.columns
-            if column.score not in published.ABOUT and any(one.get(column.score) for one in entries)
-        ]
-        if not columns:
-            continue
-        lines = [
-            [
-                Cell(one["model"]),
-                Cell(one["place"]),
-                *(Cell(one[column.score] or ABSENT) for column in columns),
-            ]
-            for one in entries
-        ]
-        notes = [f"From {citation}. {reading}"]
-        if dataset != table.dataset:
-            notes.append(
-                f"These are for the real {dataset}. Our rows are for a look-alike, and are not comparable."
-            )
-        if table.protocol != "paper" or table.custom:
-            notes.append("Our rows were not trained with the paper's networks and budget.")
-        notes += [f"{one['model']}: {one['note']}." for one in entries if one["note"]]
-        subject = f"the real {dataset}" if dataset != table.dataset else dataset
-        title = f"Published for {subject} by {citation.partition(',')[0]} (not ranked)"
-        views.append(
-            TableView(title, ["model", "source", *(one.heading for one in columns)], [], lines, notes)
-        )
-    return views

@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,14 @@ import jsonschema
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
+from dbench.registry import DATASETS, METRICS, MODELS
+from dbench.results.privacy import without_paths
 
 SCHEMA_VERSION = 1
 _MAX_MEGABYTES = 16
 _MAX_DEPTH = 32
 _MAX_NUMBER = 1e300  # leaves room for sums and differences
+_REGISTRIES = {"model": MODELS, "dataset": DATASETS, "metric": METRICS}
 
 Record = dict[str, Any]
 
@@ -48,6 +51,29 @@ def new_record(spec: RunSpec) -> Record:
 
 def failed_record(spec: RunSpec, step: int, cause: str) -> Record:
     return new_record(spec) | {"status": "failed", "failure": {"step": step, "cause": cause}}
+
+
+def with_summaries(record: Record) -> Record:
+    """With what its plugins say they are, for tables that are built where they are not installed."""
+    names = {
+        "model": [record["model"]["name"]],
+        "dataset": [record["dataset"]["name"]],
+        "metric": record["metrics"],
+    }
+    said = record.get("summaries", {}) | {
+        f"{kind} {name}": without_paths(registry.summary(name))
+        for kind, registry in _REGISTRIES.items()
+        for name in names[kind]
+        if name in registry and not registry.is_built_in(name) and registry.summary(name)
+    }
+    return record | {"summaries": said} if said else record
+
+
+def summary_of(kind: str, name: str, records: Iterable[Record]) -> str:
+    """The one-line meaning of a model, dataset or metric, whatever plugins are loaded. Empty if it is unknown."""
+    if _REGISTRIES[kind].is_built_in(name):
+        return _REGISTRIES[kind].summary(name)
+    return next(filter(None, (one.get("summaries", {}).get(f"{kind} {name}") for one in records)), "")
 
 
 def write_record(path: Path, record: Record, indent: int | None = 1) -> None:
@@ -125,7 +151,11 @@ def check_schema(content: Any, name: str) -> None:
     if not outline.is_valid(content):
         _complain(outline, content, "$")
     for key in (key for key in sections if key in content):
-        _check_section(name, key, json.dumps(content[key]))
+        value = content[key]
+        # The schema takes each metric alone, and all but one that lists factors are alike in every seed.
+        is_divided = key == "metrics" and type(value) is dict
+        for part in ({metric: one} for metric, one in value.items()) if is_divided else [value]:
+            _check_section(name, key, json.dumps(part))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -141,7 +171,17 @@ def _complain(validator: Any, value: Any, place: str) -> None:
 @functools.cache
 def _validators(name: str) -> tuple[Any, Mapping[str, Any]]:
     """One for the top level alone, and one for each of its sections."""
-    schema = json.loads(files("dbench.results").joinpath(name).read_bytes())
+    text = files("dbench.results").joinpath(name).read_bytes()
+    definitions = json.loads(text)["$defs"]
+
+    def written_out(part: dict[str, Any]) -> dict[str, Any]:
+        """Following a reference takes longer than the check that it leads to."""
+        if "$ref" not in part:
+            return part
+        definition = json.dumps(definitions[part.pop("$ref").removeprefix("#/$defs/")])
+        return json.loads(definition, object_hook=written_out) | part
+
+    schema = json.loads(text, object_hook=written_out)
     whole = jsonschema.Draft202012Validator(schema)
     sections = {key: whole.evolve(schema=one) for key, one in schema["properties"].items()}
     return whole.evolve(schema=schema | {"properties": {}}), sections

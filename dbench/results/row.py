@@ -1,8 +1,9 @@
-"""A row: the runs of one configuration, the rule that chooses among them, and the row.json beside them."""
+"""A row: the runs of one configuration, the rules that choose a seed and a search, and the row.json beside them."""
 
 import json
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import Any
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError, suggest
 from dbench.files import remove_partial_files, write_text
+from dbench.hashing import digest
 from dbench.metrics.contract import USUAL_RULES
 from dbench.results.record import Record, check_schema, is_newer, read_json, read_record
 from dbench.results.store import RunFolder
@@ -23,6 +25,7 @@ UDR = "udr"
 BLANK_CARD: dict[str, Any] = {"description": "", "authors": "", "source": "", "settings_tried": None}
 OWN_NETWORKS = "own networks"
 NO_STEPS = "no steps"
+ELSEWHERE = "trained elsewhere"
 SCHEMA_VERSION = 1
 _SCHEMA = "row.schema.json"
 
@@ -169,6 +172,8 @@ class Row:
             own = prefixed(self.model["name"], self.model["settings"])
             by_hand = {key: value for key, value in own.items() if isinstance(value, str)} | by_hand
         changes = [f"{key.rpartition('.')[2]}={value}" for key, value in sorted(by_hand.items())]
+        if self.model.get("trained_elsewhere"):
+            return [*changes, ELSEWHERE]
         if not self.spec.steps:
             return [*changes, NO_STEPS]
         return [*changes, OWN_NETWORKS] if self.own_networks else changes
@@ -243,6 +248,53 @@ def group_rows(folders: Iterable[RunFolder]) -> list[Row]:
     for row in rows.values():
         row.records.sort(key=lambda record: record["seed"])
     return list(rows.values())
+
+
+def subject_of(sections: Mapping[str, Any], search: Mapping[str, Any]) -> str:
+    """Shared by the searches of one model, with the same bindings and rule, under the same conditions."""
+    model = sections["model"]
+    bound = {key: value for key, value in model["overrides"].items() if key not in search["space"]}
+    code = [model.get(key) for key in ("name", "version", "source_digest", "weights_digest")]
+    shared = [sections[name] for name in ("dataset", "protocol", "networks", "evaluation")]
+    return digest([code, bound, shared, search["rule"]])
+
+
+def settings_tried(search: Mapping[str, Any]) -> int:
+    """With those of the earlier searches that it followed."""
+    return max(search.get("tried", 0), len(search["trials"]))
+
+
+def standing(search: Mapping[str, Any]) -> tuple[int, int, int]:
+    """A later search has tried more, unless it only repeats the start of an earlier one."""
+    return settings_tried(search), len(search["trials"]), search.get("revision", 0)
+
+
+def replaced_winners(rows: Iterable[Row]) -> dict[str, Row]:
+    """The configuration id of each winner that has been replaced -> the row that stands in its place.
+
+    Ranking them all would give one model several tries.
+    """
+    rivals = defaultdict(list)
+    for row in (row for row in rows if row.search):
+        rivals[subject_of(row.records[0], row.search)].append(row)
+    replaced: dict[str, Row] = {}
+    for group in rivals.values():
+        last = max(group, key=lambda row: standing(row.search))
+        replaced |= {
+            row.configuration_id: last for row in group if standing(row.search) < standing(last.search)
+        }
+    return {key: row for key, row in replaced.items() if key != row.configuration_id}
+
+
+def is_own_row(stored: Mapping[str, Any]) -> bool:
+    """Whether a row was also asked for by its settings, so that it stays when a later search replaces it."""
+    return "search" not in stored or bool(stored["search"].get("also_run"))
+
+
+def without_search(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A row.json as it would be if no search had chosen that row."""
+    card = {"card": {**stored["card"], "settings_tried": None}} if "card" in stored else {}
+    return {name: section for name, section in stored.items() if name != "search"} | card
 
 
 def read_row(folder: Path) -> dict[str, Any] | None:

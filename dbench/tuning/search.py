@@ -31,8 +31,17 @@ from dbench.hashing import digest
 from dbench.registry import MODELS
 from dbench.reporting import terminal, views
 from dbench.results.record import read_record
-from dbench.results.row import BLANK_CARD, ROW_NAME, UDR, read_row, update_row
-from dbench.results.searches import is_own_row, settings_tried, standing, subject_of
+from dbench.results.row import (
+    BLANK_CARD,
+    ROW_NAME,
+    UDR,
+    is_own_row,
+    read_row,
+    settings_tried,
+    standing,
+    subject_of,
+    update_row,
+)
 from dbench.results.store import RECORD_NAME, trials_folder
 from dbench.results.wording import counted, row_title
 from dbench.settings import resolve_settings

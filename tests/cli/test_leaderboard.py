@@ -83,7 +83,7 @@ def test_a_rebuild_removes_its_own_stale_files_and_nothing_else(results):
     shutil.rmtree(results / "xy")
     assert main(["leaderboard", "--check"]) == 1
     assert main(["leaderboard", "--format", "markdown"]) == 0
-    assert {path.suffix for path in out.glob("tables/xy-*")} == {".html", ".tex"}
+    assert {path.suffix for path in out.glob("tables/xy-*")} == {".html", ".tex", ".csv"}
     assert main(["leaderboard", *TEXT]) == 0
     assert not list(out.glob("tables/xy-*")) and all(path.read_text() == "mine" for path in mine)
 
@@ -152,7 +152,8 @@ def test_runs_that_all_failed_still_make_a_leaderboard(tmp_path):
         (["--format", "htlm"], "Did you mean html"),
         (["--format", "figures", "--check"], "compares text files"),
         (["--out", "file/out"], "Cannot write"),
-        (["--table", "xy"], "one of xyc-quick"),
+        (["--table", "xy"], "no table 'xy'"),
+        (["--caption", "A table", "--check"], "Leave out"),
         (["--row", "dea:Ours"], "no row 'dea:Ours'"),
         (["--column", "dcimg"], "Did you mean dcimig"),
         (["--row", "dae", "--by", "udr"], "Leave out"),
@@ -216,7 +217,7 @@ def test_parameters_and_own_networks_show_in_every_format(results, capsys):
         store(results, seeds(model, [0.5, 0.6], parameters={"count": count, "own_networks": own}))
     assert main(["leaderboard", *TEXT]) == 0
     out = results / "leaderboard"
-    for text in (capsys.readouterr().out, *(path.read_text() for path in out.glob("tables/*"))):
+    for text in (capsys.readouterr().out, *(path.read_text() for path in out.glob("tables/*[!v]"))):
         assert "mine (own networks)" in text and "1,234,567" in text and "89,012" in text
         assert "wae (own" not in text and "does not keep to the protocol" in text
     expected = {"dae": (None, None), "mine": (1234567, True), "vae": (None, None), "wae": (89012, False)}

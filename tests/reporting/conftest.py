@@ -3,7 +3,7 @@ import pytest
 from dbench.reporting.collection import collect
 from dbench.reporting.outputs import write_leaderboard
 from dbench.reporting.pages import lay_out
-from tests.reporting.records import store_markup, store_study
+from tests.reporting.records import store_markup, store_splits, store_study
 
 
 def built(tmp_path_factory, fill):
@@ -21,3 +21,8 @@ def study(tmp_path_factory):
 @pytest.fixture(scope="session")
 def markup(tmp_path_factory):
     return built(tmp_path_factory, store_markup)
+
+
+@pytest.fixture(scope="session")
+def splits(tmp_path_factory):
+    return built(tmp_path_factory, store_splits)

@@ -115,3 +115,31 @@ def store_study(out):
             out,
             [*noisy("vae", 7, 0.5 - drop * 2, dataset=dataset), record("vae", 7, None, dataset, failed=True)],
         )
+
+
+def on_split(model, split, level, **changes):
+    """Three seeds whose readout is `level` ± 0.01, on the held-out rows if there are any."""
+    about = {"higher_is_better": True, "range": [None, 1], "headline": True}
+    names = ["readout", "oos/readout"] if split else ["readout"]
+    changes["metrics__readout"] = record()["metrics"]["dcimig"] | {"scores": dict.fromkeys(names, about)}
+    if split:
+        changes |= {"dataset__settings__split": split, "dataset__overrides": {"dataset.split": split}}
+    return [
+        record(model, seed, {"dcimig": 0.5, "readout": 0.99, names[-1]: level + (seed - 1) / 100}, **changes)
+        for seed in range(3)
+    ]
+
+
+def store_splits(out):
+    seen = {
+        "s2_vae": {"model__supervision": "few_labels", "model__labels": 1000},
+        "supervised": {"model__supervision": "all_labels", "model__labels": 5000},
+    }
+    for model, levels in {
+        "dae": (0.9, 0.8, -0.4),
+        "vae": (0.7, 0.6, 0.1),
+        "s2_vae": (0.95, 0.94, 0.3),
+        "supervised": (0.98, 0.97, 0.5),
+    }.items():
+        for split, level in zip((None, "random", "extrapolation"), levels, strict=True):
+            store(out, on_split(model, split, level, **seen.get(model, {})))

@@ -7,17 +7,22 @@ import shutil
 import subprocess
 from ast import literal_eval
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from dbench.reporting.formats import escape_markdown
-from dbench.reporting.pages import reproduce_command
-from dbench.reporting.pictures import boxplot_figure, cost_figure
+from dbench.cli.main import main
+from dbench.registry import METRICS, MODELS
+from dbench.reporting.collection import collect
+from dbench.reporting.formats import escape_markdown, markdown_files, site_files
+from dbench.reporting.pages import lay_out, reproduce_command
+from dbench.reporting.pictures import cost_figure, table_boxplots
 from dbench.reporting.tables import build_tables
 from dbench.results.wording import printable
-from tests.reporting.records import MARKUP, record, seeds
+from tests.reporting.records import MARKUP, card, record, seeds, store, store_row
+from tests.reporting.test_collection import search
 
 GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
@@ -79,7 +84,7 @@ def test_runs_csv_has_a_line_for_each_seed_with_its_scores_and_settings(study):
 
 def test_the_front_page_names_each_tables_leaders(study):
     front = (study / "README.md").read_text()
-    after = front.partition("## xycs")[2].partition("## Score against cost")[0]
+    after = front.partition("## xycs")[2].partition("## Mean rank")[0]
     assert re.findall(r"^\| (.+?) \|", after, re.M) == ["model", "dae", "dae (euler=False)", "beta_vae"]
     assert "–" not in front
 
@@ -97,14 +102,16 @@ def test_each_row_stands_at_its_cost_and_mean():
     assert [text.get_text() for text in axes.texts] == ["dae"]
 
 
-@pytest.mark.parametrize("board", ["study", "markup"])
+@pytest.mark.parametrize("board", ["study", "markup", "splits"])
 def test_every_link_and_picture_is_a_file_of_the_folder(board, request):
     out = request.getfixturevalue(board)
     targets = {
-        (path.parent / target).resolve() for path, page in pages(out).items() for target in page.targets
+        (path.parent / target.partition("#")[0] if target[0] != "#" else path).resolve()
+        for path, page in pages(out).items()
+        for target in page.targets
     }
     assert all(target.is_file() and target.is_relative_to(out) for target in targets)
-    assert set(out.rglob("*.png")) <= targets
+    assert {path for path in out.rglob("*.*") if path.suffix in (".png", ".csv", ".tex")} <= targets
 
 
 def test_text_stays_text_in_html_and_markdown(markup):
@@ -154,33 +161,120 @@ def test_a_command_names_exactly_the_rows_seeds(numbers, flag):
     assert f" --seeds {flag} " in command_of([record(seed=seed) for seed in numbers])
 
 
-def test_each_seed_is_a_dot():
+@pytest.mark.parametrize(
+    ("score", "values"),
+    [("dcimig", [0.1, 0.5, 0.6, 0.93]), ("dcimig", [-14, 0, 0, 1]), ("mse", [1e-5, 1e-3, 1e-3, 0.5])],
+)
+def test_each_seed_is_a_dot_where_the_ticks_say(score, values):
     (table,) = build_tables(
-        [*seeds("dae", [0.1, 0.5, 0.5]), *seeds("vae", [0.3]), record("wae", failed=True)]
+        [*seeds("dae", values[1:], score), *seeds("vae", values[:1], score), record("wae", failed=True)]
     )
-    (axes,) = boxplot_figure(table).axes
-    dots = [(x, round(y)) for collection in axes.collections for x, y in collection.get_offsets()]
-    assert dots == [(0.1, 0), (0.5, 0), (0.5, 0), (0.3, 1)]
-    assert [label.get_text() for label in axes.get_yticklabels()] == [
-        "dae, n = 3",
-        "vae, n = 1",
-        "wae, n = 0 of 1",
-    ]
+    plots = table_boxplots(table)
+    (panel,) = plots.panels
+    scale = np.log10 if score == "mse" else np.asarray
+    read = np.poly1d(
+        np.polyfit([place for place, _ in panel.ticks], scale([float(text) for _, text in panel.ticks]), 1)
+    )
+    strips = dict(zip(plots.labels, panel.strips, strict=True))
+    places = [place for label in ("vae", "dae", "wae") for place, _ in strips[label].dots]
+    assert min(places) > 0 and max(places) < 1
+    np.testing.assert_allclose(read(places), scale(values), atol=1e-9)
+    np.testing.assert_allclose(
+        read(strips["dae"].quartiles), scale(np.percentile(values[1:], (25, 50, 75))), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("value", [0, 1, -3e-200, 1e300])
+def test_equal_values_have_an_axis(value):
+    (panel,) = table_boxplots(*build_tables(seeds("dae", [value] * 2))).panels
+    assert panel.ticks and [place for place, _ in panel.strips[0].dots] == pytest.approx([0.5, 0.5])
+
+
+def test_pages_say_what_they_show_and_what_to_read_first(tmp_path):
+    results, dataset = tmp_path / "results", "3dshapes-rendered"
+    for model in ("dae", "vae"):
+        tuned = seeds(model, [0.5, 0.6], dataset=dataset, protocol="components")
+        store_row(results, tuned, search=search(), card=card(settings_tried=1))
+    said = {"summaries": {"model mine": "My <b>idea</b>."}, "model__source_digest": "a"}
+    store(results, seeds("mine", [0.9, 0.9], dataset=dataset, protocol="components", **said))
+    store(
+        results,
+        [
+            *seeds("dae", [0.1] * 9, dataset=dataset),
+            *seeds("ica", [0.1], dataset="xycs", model__takes_steps=False),
+        ],
+    )
+    board = lay_out(collect([results]))
+    for files in (markdown_files(board), site_files(board)):
+        texts = {
+            name.rpartition(".")[0]: Parsed(GITHUB.render(text) if name.endswith(".md") else text).text
+            for name, text in files.items()
+        }
+        front, page = texts.get("index") or texts["README"], texts[f"tables/{dataset}-components"]
+        assert f"Start with {dataset}, components" in front and "xycs is dbench's reconstruction" in front
+        for meaning in (
+            METRICS.summary("dcimig"),
+            MODELS.summary("vae"),
+            "My <b>idea</b>.",
+            "principal components",
+            "not results on the real 3dshapes",
+        ):
+            assert meaning in front and meaning in page
+        assert "on other seeds than these: dae, vae." in page
+        assert "steps=" not in texts["tables/xycs-quick"].partition("Shared by all rows")[0]
+
+
+def compiles(folder, name, is_tidy=True):
+    command = ["pdflatex", "-halt-on-error", "-no-shell-escape", name]
+    done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True)
+    assert done.returncode == 0 and (folder / name).with_suffix(".pdf").exists(), done.stdout[-2000:]
+    assert "too large" not in done.stdout and not (is_tidy and "Overfull" in done.stdout), name
+
+
+needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+
+
+@pytest.fixture
+def committed(tmp_path):
+    records = Path(__file__).parents[2] / "leaderboards" / "records"
+    assert main(["leaderboard", str(records), "--out", str(tmp_path / "site"), "--format", "latex"]) == 0
+    return tmp_path / "site"
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-@pytest.mark.parametrize("board", ["study", "markup"])
-def test_latex_compiles(board, request, tmp_path):
-    command = [
-        "pdflatex",
-        "-halt-on-error",
-        "-no-shell-escape",
-        f"-output-directory={tmp_path}",
-        "leaderboard.tex",
+@needs_latex
+@pytest.mark.parametrize("board", ["committed", "splits", "markup"])
+def test_every_latex_file_compiles_alone_in_an_empty_folder(board, request, tmp_path):
+    paths = sorted(request.getfixturevalue(board).rglob("*.tex"))
+    assert len(paths) > 2
+    for path in paths:
+        (folder := tmp_path / path.stem).mkdir()
+        shutil.copy(path, folder)
+        compiles(folder, path.name, board != "markup")
+
+
+@pytest.mark.slow
+@needs_latex
+def test_a_paper_can_input_a_table_and_a_chosen_one(splits, tmp_path, capsys):
+    shutil.copy(splits / "tables/xyc-quick.tex", tmp_path)
+    words = [
+        "--table",
+        "xyc-quick-splits",
+        "--row",
+        r"vae:$\beta$-VAE",
+        "--row",
+        "dae",
+        "--row",
+        r"supervised:\textsc{Top}",
     ]
-    done = subprocess.run(
-        command, cwd=request.getfixturevalue(board), input="", capture_output=True, text=True
+    assert (
+        main(["leaderboard", str(splits.parent / "records"), *words, "--caption", "$R^2$", "--latex-names"])
+        == 0
     )
-    assert done.returncode == 0, done.stdout[-2000:]
-    assert "too large" not in done.stdout and (board == "markup" or "Overfull" not in done.stdout)
+    (tmp_path / "chosen.tex").write_text(capsys.readouterr().out)
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs, graphicx}\begin{document}"
+        r"\input{xyc-quick}\input{chosen}\end{document}"
+    )
+    compiles(tmp_path, "paper.tex")
+    assert "tab:xyc-quick-splits" in (tmp_path / "paper.aux").read_text()

@@ -3,10 +3,9 @@ import random
 import pytest
 
 from dbench.reporting import views
-from dbench.reporting.overview import overview_views
+from dbench.reporting.overview import overview_views, published_views
 from dbench.reporting.tables import build_tables
 from dbench.reporting.terminal import WIDTH, format_records
-from dbench.reporting.views import published_views
 from tests.reporting.records import noisy, record, seeds
 
 
@@ -180,7 +179,7 @@ def test_overview_mixes_neither_protocols_nor_metric_versions():
     assert overview_views(build_tables([*two_models("xy"), *two_models("xycs", protocol="paper")])) == []
     rescored = two_models("xycs", metrics__dcimig__version=2)
     assert [view.title for view in overview_views(build_tables([*two_models("xy"), *rescored]))] == [
-        "Mean rank across datasets: quick"
+        "Mean rank on xy, xycs: quick"
     ]
 
 

@@ -1,6 +1,6 @@
 // Click a heading to sort by it: best first, then the reverse. Empty cells and reference rows stay last.
 for (const table of document.querySelectorAll("table.sortable")) {
-  const headings = [...table.tHead.rows[0].cells];
+  const headings = [...table.tHead.lastElementChild.cells];
   headings.forEach((heading, column) => {
     const button = document.createElement("button");
     button.append(...heading.childNodes);
@@ -15,6 +15,13 @@ for (const table of document.querySelectorAll("table.sortable")) {
     });
   });
 }
+
+// A link to a row opens it.
+function openLinkedRow() {
+  document.getElementById(location.hash.slice(1))?.setAttribute("open", "");
+}
+addEventListener("hashchange", openLinkedRow);
+openLinkedRow();
 
 function order(a, b, sign) {
   const [x, y] = [a.dataset.value, b.dataset.value];
