@@ -98,7 +98,7 @@ class Tiff:
         size = [first.shape[axis] for axis in sides[:: -1 if self._orientation in (5, 6, 7, 8) else 1]]
         self.shape: tuple[int, ...] = (count, *size, depth) if is_dataset else (1, *size, count * depth)
         self.dtype, self.pages_as_channels = pixel.dtype, 1 if is_dataset else count
-        self.has_alpha = page.extrasamples in ((1,), (2,)) and self.shape[3] == page.samplesperpixel in (2, 4)
+        self.has_alpha = page.extrasamples in ((1,), (2,)) and self.shape[3] == pixel.shape[3] in (2, 4)
         check_size(self.source, self.shape)
         if is_dataset and len(pages) > 1:
             sizes = " x ".join(f"{first.shape[axis]} ({axes[axis]})" for axis in pages)
@@ -130,6 +130,8 @@ def _shown(path: Path, page: Any, values: NDArray[Any]) -> NDArray[Any]:
     if space == "PALETTE" and not is_for_show:
         colours = (page.colormap.T >> 8).astype(np.uint8)
         colours = colours if (colours != colours[:, :1]).any() else colours[:, :1]
+        if page.extrasamples:
+            return np.concatenate([colours[values[..., 0]], values[..., 1:]], axis=3)
         return np.asarray(colours[values.astype(np.uint8)]).reshape(*values.shape[:3], -1)
     is_premultiplied = space == "RGB" and page.extrasamples == (1,)
     mode = "RGBa" if is_premultiplied else _PILLOW_MODES.get((space, page.samplesperpixel))

@@ -252,7 +252,18 @@ def test_one_reader_takes_every_tiff(form):
 
 @pytest.mark.parametrize(
     "form",
-    ["1 raw", "1 group4", "P raw", "LA raw", "RGB jpeg", "YCbCr jpeg", "CMYK raw", "CMYK jpeg", "LAB raw"],
+    [
+        "1 raw",
+        "1 group4",
+        "P raw",
+        "PA raw",
+        "LA raw",
+        "RGB jpeg",
+        "YCbCr jpeg",
+        "CMYK raw",
+        "CMYK jpeg",
+        "LAB raw",
+    ],
 )
 def test_tiffs_have_the_colours_that_pillow_shows(form):
     mode, compression = form.split()
