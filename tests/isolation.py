@@ -2,6 +2,9 @@
 
 import sys
 from contextlib import contextmanager
+from unittest import mock
+
+import pytest
 
 from dbench import plugins
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
@@ -28,3 +31,10 @@ def forgetting_plugins():
             sys.modules.pop(name, None)
         plugins._NEIGHBOURS.clear()
         sys.path[:] = path
+
+
+@pytest.fixture(scope="module")
+def without_workers():
+    """Runs take place in the test's process, which spares the seconds that each worker needs to import torch."""
+    with mock.patch("dbench.execution.jobs.Job.plugins", return_value=None):
+        yield

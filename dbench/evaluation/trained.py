@@ -1,4 +1,7 @@
-"""Opening a stored run, finished or not, and scoring one while it trains."""
+"""Opening a stored run, finished or not, and scoring one while it trains.
+
+Scores from before a run's end never go into a record, so they cannot reach a table.
+"""
 
 import json
 import logging
@@ -20,13 +23,14 @@ from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import represent_model, scored_rows
 from dbench.evaluation.user_pixels import accept_user_pixels
+from dbench.hashing import digest
 from dbench.inputs.options import user_path
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import score_representation
 from dbench.models.contract import Model
 from dbench.registry import DATASETS, MODELS, NETWORKS, Registry
-from dbench.reporting.collection import collect
-from dbench.results.store import RECORD_NAME, RunFolder, find_copy, find_unfinished
+from dbench.results.row import group_rows, read_row
+from dbench.results.store import RECORD_NAME, RunFolder, find_copy, find_runs, find_unfinished
 from dbench.results.wording import printable
 from dbench.training import checkpoints
 from dbench.training.batches import DeviceImages
@@ -37,10 +41,6 @@ from dbench.training.loop import Trainer
 from dbench.training.observers import Errands, Observer
 
 log = logging.getLogger(__name__)
-# Looking at a run before its end: scores during training, and the model in a checkpoint.
-#
-# Neither goes into a record, so neither can reach a table.
-
 
 _WATCHED_ROWS = 2000
 
@@ -226,7 +226,7 @@ def open_run(run: str | Path, dataset: str | Path | None, by: str | None, curren
     if folder.checkpoint.exists() and not folder.record.exists():
         unfinished = Unfinished(folder)
         require_code(unfinished.spec, folder)
-        logging.getLogger(__name__).warning("%s is %s.", run, unfinished.description)
+        log.warning("%s is %s.", run, unfinished.description)
         data = dataset_of(unfinished.spec, dataset)
         return OpenRun(folder, unfinished.spec, unfinished.model(data), outline_of(data))
     if (record := folder.read()) is None:
@@ -256,17 +256,24 @@ def load_model(run: str | Path, dataset: str | Path | None = None, *, by: str | 
 
 
 def _best_seed(path: Path, by: str | None) -> RunFolder:
-    row, *others = (row for table in collect([path]).tables for row in table.rows)
+    row, *others = group_rows(find_runs([path]))
     if others or not row.ok:
         raise InputError(f"{path} does not hold the trained seeds of one row. Give one seed's folder.")
+    stored = read_row(path) or {}
+    if stored.get("udr", {}).keys() != {record["id"] for record in row.ok}:  # it was computed for other seeds
+        stored.pop("udr", None)
+    row.stored = stored if stored.get("configuration_id") == row.configuration_id else {}
     rule = by or row.usual_rule
+    metrics = (one["metrics"].get((rule or "").partition("/")[0]) for one in row.ok)
+    if len({digest([one["version"], one["source_digest"], one["settings"]]) for one in metrics if one}) > 1:
+        raise InputError(
+            f"The seeds in {path} hold different versions of {rule}. Run `dbench evaluate` on it."
+        )
     best = row.choose_seed(row.merits(rule)) if rule else None
     if best is None and len(row.ok) > 1:
         raise InputError(
             f"{path} has nothing to choose a seed by. Run `dbench evaluate` with --udr, or give one seed's folder."
         )
     record = best or row.ok[0]
-    logging.getLogger(__name__).warning(
-        "Seed %d is the best of %d by %s.", record["seed"], len(row.ok), rule or "default"
-    )
+    log.warning("Seed %d is the best of %d by %s.", record["seed"], len(row.ok), rule or "default")
     return row.folder_of(record)

@@ -6,12 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from dbench.errors import InputError
-from dbench.hashing import digest
+from dbench.hashing import checksum, digest
 from dbench.metrics.reduction import Method
 from dbench.models.contract import PRETRAINED, Context, Model, TrainingImages
 from dbench.networks.features import FeatureCache, sharing_features
 from dbench.networks.pca import Reducer
-from dbench.training.checkpoints import checksum
 
 # Settings of these names are taken to leave the features alone, so rows that differ in them share a cache.
 _OF_THE_REDUCTION = ("reduction", "fitted_images")

@@ -1,6 +1,5 @@
 """Weights and checkpoints on disk: atomic, checksummed, and loaded without running any code."""
 
-import hashlib
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 
 from dbench.errors import InputError
 from dbench.files import replacing
+from dbench.hashing import checksum
 
 FORMAT_VERSION = 1
 
@@ -45,23 +45,3 @@ def load(path: Path) -> dict[str, Any]:
             f"{path} is damaged. Restore it from a copy, or delete its folder to train it again."
         )
     return stored["state"]
-
-
-def checksum(state: Any) -> str:
-    hasher = hashlib.sha256()
-
-    def add(value: Any) -> None:
-        if isinstance(value, torch.Tensor):
-            hasher.update(f"{value.dtype}{tuple(value.shape)}".encode())
-            hasher.update(value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-        elif isinstance(value, Mapping):
-            add(list(value.items()))
-        elif isinstance(value, list | tuple):
-            hasher.update(f"[{len(value)}".encode())
-            for item in value:
-                add(item)
-        else:
-            hasher.update(f"{value!r},".encode())
-
-    add(state)
-    return hasher.hexdigest()

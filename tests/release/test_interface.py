@@ -1,7 +1,7 @@
-"""Whatever was written against the first release keeps working. Additions pass; removals and changes fail.
+"""What the first release's manual showed keeps working. Additions pass; removals and changes fail.
 
 The files in pins/ were written by importing commit e1a2a54 and recording what `surface.py`, `dbench list`,
-`--dry-run` and the declared settings gave there. They are never regenerated or edited: mend the code instead.
+`--dry-run` and the declared settings gave there. They are never regenerated: mend the code instead.
 """
 
 import argparse

@@ -129,3 +129,21 @@ def test_a_leaderboard_shows_what_row_json_holds(stored, capsys):
     assert f"{max(row['udr'].values()):.3f}" in capsys.readouterr().out
     written = Path("results/leaderboard/leaderboard.json").read_text()
     assert all(repr(score) in written for score in row["references"]["random"].values())
+
+
+def test_a_rows_seed_is_chosen_only_by_values_that_can_be_compared(stored, caplog):
+    row = Path("results/squares/smoke/ae-13751583")
+    records = [record_of(row, f"seed-{seed}") for seed in (0, 1)]
+    dbench.load_model(row, by="mse")
+    assert f"Seed {np.argmin([one['scores']['mse'] for one in records])} is the best of 2" in caplog.text
+    dbench.load_model(row, by="udr")
+
+    records[1]["metrics"]["mse"]["version"] += 1
+    (row / "seed-1/result.json").write_text(json.dumps(records[1]))
+    with pytest.raises(dbench.InputError, match="different versions of mse"):
+        dbench.load_model(row, by="mse")
+    about = json.loads((row / "row.json").read_text())
+    about["udr"].popitem()
+    (row / "row.json").write_text(json.dumps(about))
+    with pytest.raises(dbench.InputError, match="no UDR for these seeds"):
+        dbench.load_model(row, by="udr")

@@ -8,8 +8,7 @@ from dbench.datasets.cache import cache_key
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.renderers.drawing import OWN_LICENCE, Floats
-from dbench.datasets.renderers.meshes import Mesh, X, Y, Z, join, loft, shade, tube
-from dbench.datasets.renderers.turntable import turntable
+from dbench.datasets.renderers.meshes import Mesh, X, Y, Z, join, loft, shade, tube, turntable
 
 _VERSION = 1
 _ELEVATION = np.radians(10)

@@ -6,8 +6,7 @@ from dbench.datasets.cache import cache_key
 from dbench.datasets.catalogue import register_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.renderers.drawing import OWN_LICENCE, SIDE, Floats
-from dbench.datasets.renderers.meshes import rasterise
-from dbench.datasets.renderers.turntable import turntable
+from dbench.datasets.renderers.meshes import rasterise, turntable
 
 _VERSION = 1
 # In pixels from the image's centre, from the tail round the tip and back.

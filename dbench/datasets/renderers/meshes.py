@@ -1,11 +1,14 @@
-"""Smooth closed meshes, and shaded pictures of them. Lengths are in pixels; x is forward and z is up."""
+"""Meshes, their shaded pictures, and a grid of hues and rotations. Lengths are in pixels; x is forward, z up."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dbench.datasets.renderers.drawing import SIDE, Floats, Images, to_bytes
+from dbench.datasets.cache import cached_images
+from dbench.datasets.dataset import Dataset, grid_factors
+from dbench.datasets.renderers.drawing import IMAGE_SHAPE, SIDE, Floats, Images, hue_circle, to_bytes
 
 
 def rasterise(vertices: Floats, faces: NDArray[np.intp], samples_per_side: int) -> Floats:
@@ -147,3 +150,21 @@ def colour_in(shading: Floats, colour: Floats, background: int) -> Images:
     coverage, diffuse, highlight = np.moveaxis(shading, -3, 0)
     neutral = background * (1 - coverage) + 255 * highlight
     return np.stack([to_bytes(neutral + 255 * channel * diffuse) for channel in colour], axis=-1)
+
+
+_STEPS = 64
+_FACTORS = ("hue", "rotation")
+
+
+def turntable(
+    key: str, shading_at: Callable[[float], Floats], *, saturation: float, value: float, background: int
+) -> Dataset:
+    """`shading_at(radians)` gives one rotation without its colours, in the form that `colour_in` takes."""
+
+    def slabs() -> Iterator[Images]:
+        shadings = np.stack([shading_at(2 * np.pi * step / _STEPS) for step in range(_STEPS)])
+        return (colour_in(shadings, colour, background) for colour in hue_circle(_STEPS, saturation, value))
+
+    factors = grid_factors((_STEPS, _STEPS))
+    pixels = cached_images(key, (len(factors), *IMAGE_SHAPE), slabs)
+    return Dataset(pixels, factors, _FACTORS, cyclic_factors=_FACTORS)
