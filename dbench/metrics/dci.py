@@ -210,7 +210,10 @@ def dci_rf(
     search: Search = "out_of_bag",
     max_rows: MaxRows = 15_000,
 ) -> Score:
-    """DCI from random forests with a tuned depth, as in Ubisoft's metrics."""
+    """DCI by random forests: one factor to a code (disentanglement), one code to a factor (completeness), and fit.
+
+    Their depth is tuned, as in Ubisoft's metrics.
+    """
 
     def choose(codes: Floats, factor: Floats) -> Any:
         return tuned_forest(codes, factor, search, draw_seed(rng), draw_seed(rng))

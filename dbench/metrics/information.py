@@ -84,8 +84,9 @@ def jemmig(
     bins: Bins = 10,
     binning: Binning = "equal_width",
 ) -> Score:
-    """Joint entropy minus mutual information gap, normalised (Do and Tran, 2020).
+    """Whether one code holds all of a factor and nothing else, and no second code holds it (Do and Tran, 2020).
 
+    Joint entropy minus mutual information gap, normalised.
     mean_k 1 - (H(y_k, z_j) - gap_j I[k, j]) / (H(y_k) + log bins), j being the code that tells most about k.
     """
     entropies = _entropies(representation, factor_mode, bins, binning)
@@ -108,7 +109,7 @@ def dcimig(
     bins: Bins = 10,
     binning: Binning = "equal_width",
 ) -> Score:
-    """Information that codes hold about one factor alone (Sepliarskaia et al., 2019).
+    """The share of the factors' information held by codes that tell of one factor only (Sepliarskaia et al., 2019).
 
     Each code credits gap_k I[k, j] to its best factor, which keeps its largest credit. The score is the
     sum of the kept credits over the sum of H(y_k).

@@ -93,8 +93,9 @@ def z_diff(
     test_size: PositiveInt = 5_000,
     held_out: HeldOut = False,
 ) -> Score:
-    """The beta-VAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
+    """How well differences between codes show which factor two images share; chance is 0.
 
+    The beta-VAE metric, as in Ubisoft's metrics.
     Logistic regression names the fixed factor from the mean |z - z'| of pairs that share its value.
     """
     plan = _Plan(factor_mode, bins, batch_size, train_size, test_size, held_out, ubisoft=True)
@@ -132,8 +133,9 @@ def z_min_var(
     test_size: PositiveInt = 800,
     held_out: HeldOut = False,
 ) -> Score:
-    """The FactorVAE metric as in Ubisoft's metrics: accuracy rescaled so that chance is 0.
+    """How well the code that varies least shows which factor is held fixed; chance is 0.
 
+    The FactorVAE metric, as in Ubisoft's metrics.
     A batch with one factor fixed votes for the code that varies least. Each code then predicts the factor
     that gave it most votes.
     """

@@ -157,7 +157,8 @@ def boxplots_png(plots: Boxplots) -> bytes:
     for key, colour in keys.items():
         _write(picture, key, x, picture.height - _LINE * 0.8, colour, share=0)
         x += _lettering(key).width + _GAP
-    picture.save(stream := io.BytesIO(), "PNG")
+    # A palette takes a third of the room, and these files are committed.
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(stream := io.BytesIO(), "PNG")
     return stream.getvalue()
 
 

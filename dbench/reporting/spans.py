@@ -5,7 +5,7 @@ The table across a dataset's splits is one, and so is the table that a user choo
 
 import itertools
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,10 +14,11 @@ from dbench.hashing import digest
 from dbench.reporting import views
 from dbench.reporting.tables import ScoreColumn, ScoreTable
 from dbench.reporting.views import Cell, TableView
-from dbench.results.row import Row, code_facts
-from dbench.results.wording import distinct_labels, file_name_part
+from dbench.results.row import Row
+from dbench.results.wording import file_name_part
 
 FULL_DATA = "full data"
+_READOUTS = ("oos/readout", "readout")
 _SPLIT_ORDER = (None, "random", "composition", "interpolation", "extrapolation")
 
 
@@ -41,6 +42,19 @@ class Line:
     @property
     def seeds(self) -> int:
         return statistics.mode(len(row.ok) for _, row in self.rows.values())
+
+    @property
+    def first(self) -> tuple[ScoreTable, Row]:
+        return self.rows[min(self.rows)]
+
+    @property
+    def has_one_setting(self) -> bool:
+        rows = [row for _, row in self.rows.values()]
+        return all(
+            row.facts == rows[0].facts
+            or (row.model["settings"], row.overrides) == (rows[0].model["settings"], rows[0].overrides)
+            for row in rows
+        )
 
     def row(self, place: int) -> Row:
         return replace(self.rows[place][1], label=self.label)
@@ -73,29 +87,24 @@ class Span:
 
     def columns(self, scores: Sequence[str] = ()) -> list[SpanColumn]:
         """Those of `scores`, given as SCORE or SCORE:NAME, that each condition has. By default its usual ones."""
-        names = self.score_names(scores)
-        found = []
+        names, found = self.score_names(scores), []
+        # Held-out rows are judged by a readout, and the full data beside them by the same.
+        is_held_out = any(one.score == _READOUTS[0] for table in self.tables for one in table.columns)
         for place, condition in enumerate(self.conditions):
             held = {one.score: (table, one) for table in reversed(condition.tables) for one in table.columns}
             usual = [one.score for one in condition.tables[0].first_columns]
             if len(self.conditions) > 1:
-                # Held-out rows are judged by a readout, and the full data beside them by the same.
-                is_held_out = any(
-                    one.score == "oos/readout" for table in self.tables for one in table.columns
-                )
-                usual = [*(one for one in ("oos/readout", "readout") if is_held_out and one in held), *usual][
-                    :1
-                ]
+                readouts = [one for one in _READOUTS if is_held_out and one in held]
+                usual = (readouts or usual)[:1]
             for score in (score for score in names or usual if score in held):
                 table, column = held[score]
-                found.append(
-                    SpanColumn(place, table, column, replace(column, score=names.get(score) or score).heading)
-                )
+                heading = replace(column, score=names.get(score) or score).heading
+                found.append(SpanColumn(place, table, column, heading))
         return found
 
     def only(self, labels: Sequence[str]) -> "Span":
         """These lines in this order, each given as LABEL or LABEL:NAME. A model with one line may be named alone."""
-        models = [next(iter(line.rows.values()))[1].model["name"] for line in self.lines]
+        models = [line.first[1].model["name"] for line in self.lines]
         known = {
             model: line for model, line in zip(models, self.lines, strict=True) if models.count(model) == 1
         }
@@ -110,7 +119,7 @@ class Span:
         ranked: list[list[Cell]] = []
         ceilings: list[list[Cell]] = []
         for line, *own in zip(self.lines, *cells, strict=True):
-            table, row = line.rows[min(line.rows)]
+            table, row = line.first
             count = Cell(row.count if len(line.rows) == 1 else str(line.seeds), line.seeds)
             (ceilings if line.is_ceiling else ranked).append(
                 [replace(views.label_cell(table, row), text=line.label), count, *own]
@@ -125,25 +134,18 @@ class Span:
             over=["", "", *(self.conditions[one.place].heading for one in columns)] if is_wide else (),
             terms=views.terms(
                 [(one.table, one.column) for one in columns],
-                [line.row(min(line.rows)) for line in self.lines],
+                [line.first[1] for line in self.lines],
             ),
         )
 
     def _cells(self, one: SpanColumn) -> list[Cell]:
         cells, form = [Cell()] * len(self.lines), one.table.number_format(one.column)
-        for table in self.conditions[one.place].tables:
-            rivals = {
-                index: line
-                for index, line in enumerate(self.lines)
-                if line.rows.get(one.place, [None])[0] is table
-            }
-            rows, seeds = (
-                [line.rows[one.place][1] for line in rivals.values()],
-                [line.seeds for line in rivals.values()],
-            )
-            for (index, line), cell in zip(
-                rivals.items(), views.mean_cells(rows, one.column, form, seeds), strict=True
-            ):
+        present = {index: line for index, line in enumerate(self.lines) if one.place in line.rows}
+        for seen in {line.seen for line in present.values()}:
+            rivals = {index: line for index, line in present.items() if line.seen == seen}
+            rows = [line.rows[one.place][1] for line in rivals.values()]
+            found = views.mean_cells(rows, one.column, form, [line.seeds for line in rivals.values()])
+            for (index, line), cell in zip(rivals.items(), found, strict=True):
                 cells[index] = replace(cell, mark=None, leads=False) if line.is_ceiling else cell
         return cells
 
@@ -167,11 +169,7 @@ class Span:
         notes += [
             f"Supervision of {line.label}: {line.seen}." for line in self.lines if line.seen not in line.label
         ]
-        if unlike := [
-            line.label
-            for line in self.lines
-            if len({digest([row.model["settings"], row.overrides]) for _, row in line.rows.values()}) > 1
-        ]:
+        if unlike := [line.label for line in self.lines if not line.has_one_setting]:
             notes.append(f"Settings differ between the columns for {', '.join(unlike)}.")
         scorings: dict[str, set[str]] = defaultdict(set)
         for one in columns:
@@ -226,42 +224,35 @@ def _lines(conditions: Sequence[Condition], by_settings: bool) -> list[Line]:
     if by_settings:
         lines = _joined(lines, lambda _, row: [row.model["name"], row.facts])
     lines = _joined(lines, lambda label, row: [label, row.model["version"], row.model["source_digest"]])
-    firsts = [line.rows[min(line.rows)] for line in lines]
     kinds = list(dict.fromkeys(line.seen for line in lines))
-    is_ceiling = [len(kinds) > 1 and table.is_ceiling for table, _ in firsts]
-    labels = (
-        distinct_labels(
-            [
-                views.with_remark(line.label, line.seen) if line.seen and len(kinds) > 1 else line.label
-                for line in lines
-            ],
-            [[] for _ in lines],
-            [code_facts(row.model) for _, row in firsts],
-            [row.configuration_id for _, row in firsts],
-        )
-        if len(kinds) > 1 or len(conditions) > 1
-        else [line.label for line in lines]
-    )
-    lines = [
-        replace(line, label=label, is_ceiling=top)
-        for line, label, top in zip(lines, labels, is_ceiling, strict=True)
-    ]
+    if len(kinds) > 1:
+        lines = [
+            replace(line, label=views.with_remark(line.label, line.seen), is_ceiling=line.first[0].is_ceiling)
+            if line.seen
+            else line
+            for line in lines
+        ]
+    uses = Counter(line.label for line in lines)
+    for index, line in enumerate(lines):
+        if uses[line.label] > 1:
+            remark = f"id={line.first[1].configuration_id[:8]}"
+            lines[index] = replace(line, label=views.with_remark(line.label, remark))
     return sorted(lines, key=lambda line: (line.is_ceiling, kinds.index(line.seen)))
 
 
 def _joined(lines: Sequence[Line], identity: Callable[[str, Row], object]) -> list[Line]:
+    """Each line joins the first earlier one of its identity that has none of its conditions."""
     joined: list[Line] = []
     places: dict[str, list[int]] = defaultdict(list)
     for line in lines:
-        alike = places[digest([line.seen, identity(line.label, line.rows[min(line.rows)][1])])]
-        if (
-            index := next((one for one in alike if not joined[one].rows.keys() & line.rows.keys()), None)
-        ) is None:
+        alike = places[digest([line.seen, identity(line.label, line.first[1])])]
+        if vacant := [index for index in alike if joined[index].rows.keys().isdisjoint(line.rows)]:
+            earlier = joined[vacant[0]]
+            label = min(earlier.label, line.label, key=len)
+            joined[vacant[0]] = Line(label, line.seen, earlier.rows | line.rows)
+        else:
             alike.append(len(joined))
             joined.append(line)
-        else:
-            earlier = joined[index]
-            joined[index] = Line(min(earlier.label, line.label, key=len), line.seen, earlier.rows | line.rows)
     return joined
 
 
@@ -282,14 +273,10 @@ def split_spans(tables: Sequence[ScoreTable]) -> list[Span]:
             key=lambda one: ((*_SPLIT_ORDER, one.split).index(one.split), one.split or "", one.seen),
         )
         name = f"{file_name_part(dataset)}-{file_name_part(protocol)}-splits"
-        span = span_of(
-            chosen, [one.split or FULL_DATA for one in chosen], name, f"{dataset}, {protocol}: across splits"
-        )
-        spans.append(
-            replace(
-                span, lines=[one for one in span.lines if any(table.split for table, _ in one.rows.values())]
-            )
-        )
+        headings = [one.split or FULL_DATA for one in chosen]
+        span = span_of(chosen, headings, name, f"{dataset}, {protocol}: across splits")
+        lines = [line for line in span.lines if any(table.split for table, _ in line.rows.values())]
+        spans.append(replace(span, lines=lines))
     return spans
 
 

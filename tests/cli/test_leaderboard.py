@@ -131,7 +131,10 @@ def test_a_latex_table_has_the_chosen_rows_and_names_and_its_own_best(results, c
 def test_a_checkout_stores_each_picture_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store_study(tmp_path / "leaderboards/records")
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs/leaderboards.md").touch()
     assert main(["leaderboard"]) == 0
+    assert "(../../docs/leaderboards.md)" in (tmp_path / "leaderboards/tables/xy-quick.md").read_text()
     drawn = {path.name for path in tmp_path.glob("leaderboards/tables/*.png")}
     assert drawn == {"xy-quick.png", "xycs-quick.png", "cost.png"}
     for page, picture in (("README.md", "examples.png"), ("tables/xy-quick.md", "traversal.png")):
@@ -233,3 +236,15 @@ def test_parameters_and_own_networks_show_in_every_format(results, capsys):
     assert (
         main(["compare", "mine", "wae"]) == main(["compare", "mine (euler=True, own networks)", "wae"]) == 0
     )
+
+
+@pytest.mark.slow
+def test_a_plugin_keeps_its_meaning_where_it_is_not_loaded(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import dbench\nfrom dbench.models.vae import VAE\n"
+        "@dbench.register_model('mine')\nclass Mine(VAE):\n    'My idea, from /home/me/paper.pdf.'\n"
+    )
+    run = "run --plugin mine.py --model mine --dataset xy --protocol smoke --metrics mse --jobs 1"
+    subprocess.run([sys.executable, "-m", "dbench", *run.split()], cwd=tmp_path, check=True)
+    assert main(["leaderboard", str(tmp_path / "results"), "--format", "markdown"]) == 0
+    assert "- mine: My idea, from paper.pdf.\n" in (tmp_path / "results/leaderboard/README.md").read_text()
