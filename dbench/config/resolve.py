@@ -19,6 +19,7 @@ from dbench.datasets.catalogue import declared_dataset_settings, resolve_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import describe_labels
 from dbench.errors import InputError
+from dbench.metrics.contract import HELD_OUT_METRIC
 from dbench.metrics.scoring import select_metrics
 from dbench.registry import DATASETS, METRICS, MODELS, Entry
 from dbench.settings import resolve_settings
@@ -112,6 +113,9 @@ def resolve(
         evaluation={**shared["evaluation"], **_reduction(chosen), "overrides": scoring_changes},
         metrics=resolve_metrics(select_metrics(evaluation.metrics if metrics is None else metrics), chosen),
         watched=resolve_metrics(select_metrics(evaluation.watched), chosen),
+        held_out_metrics=resolve_metrics(
+            [HELD_OUT_METRIC] if metrics is None and evaluation.metrics else [], chosen
+        ),
     )
 
 
@@ -122,6 +126,7 @@ def with_data(spec: RunSpec, dataset: Dataset) -> RunSpec:
         model={**spec.model, **describe_labels(spec.model, dataset, spec.evaluation["rows"])},
         dataset={**spec.dataset, "name": dataset.name, "fingerprint": dataset.fingerprint},
         networks={**spec.networks, "latent_size": latent_size},
+        metrics={**spec.metrics, **(spec.held_out_metrics if "oos" in dataset.splits else {})},
     )
 
 
@@ -132,6 +137,7 @@ def affects(binding: Binding, spec: RunSpec, searching: bool = False) -> bool:
     if binding.owner == "dataset":
         return binding.name in declared_dataset_settings(spec.dataset["name"])
     owners = {"training", "evaluation", "networks", spec.model["name"], spec.networks["name"], *spec.metrics}
+    owners |= spec.held_out_metrics.keys()
     return binding.owner in owners or (searching and binding.key == "search.space")
 
 

@@ -114,6 +114,8 @@ class RunSpec:
     # name -> settings. Which metrics to compute is no part of the identity.
     metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     watched: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    # They join `metrics` if the data turns out to have a held-out region.
+    held_out_metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -1,8 +1,10 @@
 """`dbench.score_encoder`: scores for an encoder that was trained elsewhere."""
 
+import logging
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +15,14 @@ from torch import nn
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.representations import factor_kinds, in_batches, scored_rows
+from dbench.evaluation.representations import in_batches, represent, scored_rows
+from dbench.evaluation.scores import SPLIT_PREFIXES, encoded_splits, new_notices
 from dbench.hashing import stream_seed
-from dbench.metrics.api import score
+from dbench.metrics.api import MetricFailure, log_omissions, with_settings
+from dbench.metrics.contract import DEFAULT_METRICS, HELD_OUT_METRIC, REFITTED, is_refitted
 from dbench.metrics.notices import warn
-from dbench.metrics.reduction import Reduction, check_reduction
+from dbench.metrics.reduction import Reduction, check_reduction, reduced
+from dbench.metrics.scoring import Report, score_representation, select_metrics
 from dbench.models.contract import Model
 from dbench.training.batches import read_images
 from dbench.training.devices import full_float32, keeping_random_state, set_random_state
@@ -47,7 +52,7 @@ def score_encoder(
     - "numpy": a float32 array in [0, 1], B x H x W x C, as in disentanglement_lib. The default otherwise.
     - "uint8": the stored pixels, B x H x W x C.
 
-    Real values are passed as they are stored.
+    Real values are passed as they are stored. A held-out region gives `oos/` scores too.
     An encoder that samples gets a `ScoreWarning`; `seed` fixes its draws, and the caller's generators are kept.
     Nothing is decoded: for `mse`, use `dbench.evaluate`.
     """
@@ -57,45 +62,59 @@ def score_encoder(
         raise InputError(f"rows and batch_size must be at least 1, not {rows} and {batch_size}.")
     check_reduction(reduction, reduced_size)
     data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    usual = (*DEFAULT_METRICS, HELD_OUT_METRIC) if "oos" in data.splits else DEFAULT_METRICS
+    chosen_metrics = with_settings(select_metrics(usual if metrics is None else metrics), settings or {})
     owner = getattr(encoder, "__self__", encoder)
     module = owner if isinstance(owner, nn.Module) else nn.Module()
     inputs = inputs or ("torch" if module is owner else "numpy")
     function = encoder.encode if isinstance(encoder, Model) else encoder
     device = next(module.parameters(), torch.empty(0)).device
-    chosen = scored_rows(data, rows)
-    batches = list(in_batches(chosen, batch_size))
+    splits = {split: scored_rows(data, rows, split) for split in encoded_splits(data)}
+    batches = {split: list(in_batches(chosen, batch_size)) for split, chosen in splits.items()}
     with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
-        codes = [_encode(function, data, batch, inputs, device) for batch in batches]
-        again = _encode(function, data, batches[0], inputs, device)
-        raw_codes = None
+        parts = {
+            split: [_encode(function, data, batch, inputs, device) for batch in own]
+            for split, own in batches.items()
+        }
+        again = _encode(function, data, batches["test"][0], inputs, device)
+        raw_codes = {}
         if isinstance(module, Model) and function == module.encode:
-            raw_codes = _raw_codes(module, data, batches, device)
+            raw_codes = {split: _raw_codes(module, data, own, device) for split, own in batches.items()}
     notices = [data.labelling_notice] if data.labelling_notice else []
-    if _differ(codes[0], again):
+    if _differ(parts["test"][0], again):
         notices.append(
             "The encoder gives other codes for the same images, so it samples, and its noise lowers the scores. "
             "Return the means, with dropout off. `seed` fixes the draws of the global generators only."
         )
-    warn(notices)
-    return score(
-        data.factors[chosen],
-        np.concatenate(codes),
-        metrics,
-        seed,
-        settings=settings,
-        reduction=reduction,
-        reduced_size=reduced_size,
-        code_blocks=module.latent_blocks if isinstance(module, Model) else None,
-        raw_codes=raw_codes,
-        **factor_kinds(data),
+    encoded = {split: (splits[split], np.concatenate(own)) for split, own in parts.items()}
+    blocks = module.latent_blocks if isinstance(module, Model) else None
+    reduce = partial(
+        reduced, blocks=blocks, method=reduction, size=reduced_size, usual_size=len(data.factor_names)
     )
+    whole = Report()
+    for split, prefix in SPLIT_PREFIXES.items():
+        if split in encoded:
+            training = encoded.get("train", encoded["test"]) if prefix else None
+            given = represent(data, *encoded[split], reduce, training, raw_codes=raw_codes.get(split))
+            report = score_representation(given, chosen_metrics, seed)
+            for field in ("scores", "skipped", "failed"):
+                getattr(whole, field).update({prefix + k: v for k, v in getattr(report, field).items()})
+            notices += new_notices(report, prefix, notices)
+    if refitted := [name for name in whole.scores if is_refitted(name)]:
+        logging.getLogger(__name__).warning("%s: %s", ", ".join(refitted), REFITTED)
+    log_omissions(whole)
+    warn(notices)
+    if whole.failed:
+        raise MetricFailure(whole)
+    return whole.scores
 
 
 def _raw_codes(model: Model, dataset: Dataset, batches: list[np.ndarray], device: torch.device) -> Any:
     if type(model).raw_codes is Model.raw_codes:
         return None
     parts = [model.raw_codes(read_images(dataset, rows, device)) for rows in batches]
-    return torch.cat(found) if (found := [part for part in parts if part is not None]) else None
+    found = [part for part in parts if part is not None]
+    return torch.cat(found).cpu().double().numpy() if found else None
 
 
 def _differ(codes: np.ndarray, again: np.ndarray) -> bool:

@@ -15,7 +15,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, represent, scored_rows
-from dbench.evaluation.scores import SPLIT_PREFIXES
+from dbench.evaluation.scores import SPLIT_PREFIXES, encoded_splits
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.hashing import digest
 from dbench.metrics.columns import Floats, standardise
@@ -168,7 +168,11 @@ def _scores(spec: RunSpec, dataset: Dataset, metrics: dict[str, Any]) -> dict[st
             continue
         rows = scored_rows(dataset, spec.evaluation["rows"], split)
         # Only the shape of these codes is used, so no model has any say in a table's references.
-        blank = represent(dataset, rows, np.zeros((len(rows), size)), code_blocks=blocks)
+        known = scored_rows(
+            dataset, spec.evaluation["rows"], "train" if "train" in encoded_splits(dataset) else "test"
+        )
+        training = (known, np.zeros((len(known), size))) if prefix else None
+        blank = represent(dataset, rows, np.zeros((len(rows), size)), training=training, code_blocks=blocks)
         if blank.n_factors:
             for kind, scores in reference_scores(blank, metrics, _SEED).items():
                 found[kind] |= {prefix + name: value for name, value in scores.items()}

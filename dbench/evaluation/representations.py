@@ -1,6 +1,7 @@
 """An encoder and a dataset to a Representation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from dbench.datasets.dataset import Dataset
 from dbench.datasets.user.storage import UserDataset
 from dbench.errors import InputError
 from dbench.metrics.reduction import Reduction, reduced
-from dbench.metrics.representation import Representation
+from dbench.metrics.representation import Origin, Representation, Transfer
 from dbench.models.contract import Model
 from dbench.networks.features import sharing_features
 from dbench.training.batches import read_images
@@ -58,8 +59,25 @@ def factor_kinds(dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def represent(dataset: Dataset, rows: np.ndarray, codes: np.ndarray, **extras: Any) -> Representation:
-    return Representation(codes, dataset.factors[rows], **factor_kinds(dataset), **extras)
+def represent(
+    dataset: Dataset,
+    rows: np.ndarray,
+    codes: np.ndarray,
+    reduce: Callable[..., dict[str, Any]] = reduced,
+    training: tuple[np.ndarray, np.ndarray] | None = None,
+    **extras: Any,
+) -> Representation:
+    """`reduce` is `reduced` with its options. Held-out `rows` come with some `training` rows and their codes."""
+    transfer = None
+    if training:
+        count = len(training[0])
+        both = reduce(np.concatenate([training[1], codes]), fitted_rows=count)["codes"]
+        transfer = Transfer(both[:count], dataset.factors[training[0]], both[count:], dataset.factors[rows])
+    names = dataset.factor_names, dataset.cyclic_factors, dataset.unordered_factors
+    origin = Origin(dataset.factors, *names, transfer)
+    return Representation(
+        factors=dataset.factors[rows], origin=origin, **factor_kinds(dataset), **reduce(codes) | extras
+    )
 
 
 @torch.no_grad()
@@ -94,13 +112,18 @@ def represent_model(
     rows: np.ndarray,
     reduction: Reduction | None = None,
     encoded: Encoded | None = None,
+    training: tuple[np.ndarray, Encoded] | None = None,
 ) -> Representation:
     """`rows` are encoded here, unless they come `encoded`."""
-    arrays = {
-        name: one.double().numpy() for name, one in (encoded or encode_rows(model, dataset, rows)).items()
-    }
-    for name, array in arrays.items():
-        if not np.isfinite(array).all():
+    arrays = _finite(encoded or encode_rows(model, dataset, rows))
+    size = model.context.latent_size
+    reduce = partial(reduced, blocks=model.latent_blocks, method=reduction, usual_size=size)
+    known = training and (training[0], _finite(training[1])["codes"])
+    return represent(dataset, rows, arrays.pop("codes"), reduce, known, **arrays)
+
+
+def _finite(encoded: Encoded) -> dict[str, Any]:
+    for name, values in encoded.items():
+        if not values.isfinite().all():
             raise NonFiniteOutput(f"diverged: the trained model's {name.replace('_', ' ')} are not finite")
-    stage = reduced(arrays.pop("codes"), model.latent_blocks, reduction, usual_size=model.context.latent_size)
-    return represent(dataset, rows, **stage, **arrays)
+    return {name: values.double().numpy() for name, values in encoded.items()}

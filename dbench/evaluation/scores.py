@@ -1,7 +1,7 @@
 """Adding a trained model's scores to its record."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import scoring_notice, unseen
 from dbench.evaluation.representations import Encoded, encode_rows, represent_model, scored_rows
-from dbench.metrics.scoring import describe_metric, score_representation
+from dbench.metrics.scoring import Report, describe_metric, score_representation
+from dbench.metrics.validation import MIN_ROWS
 from dbench.models.contract import Model
 from dbench.results.privacy import without_paths
 from dbench.results.record import Record
@@ -36,9 +37,22 @@ def encode_splits(model: Model, dataset: Dataset, limit: int) -> dict[str, Encod
     return {split: encode_rows(model, dataset, rows) for split, rows in splits.items()}
 
 
+def encoded_splits(dataset: Dataset) -> list[str]:
+    """Those that are scored. "train" is for the readout, which otherwise is fitted on the rows of "test"."""
+    if "oos" not in dataset.splits:
+        return ["test"]
+    # Without a test split, those are training rows. Without labelled training rows, they are the next best.
+    is_apart = "test" in dataset.splits and len(dataset.labelled(dataset.training_rows)) >= MIN_ROWS
+    return ["test", "oos", "train"] if is_apart else ["test", "oos"]
+
+
 def _scored_splits(dataset: Dataset, limit: int, method: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    present = (split for split, prefix in SPLIT_PREFIXES.items() if not prefix or split in dataset.splits)
-    return {split: unseen(dataset, scored_rows(dataset, limit, split), method) for split in present}
+    splits = {split: scored_rows(dataset, limit, split) for split in encoded_splits(dataset)}
+    return splits | {"test": unseen(dataset, splits["test"], method)}
+
+
+def new_notices(report: Report, prefix: str, given: Sequence[str]) -> list[str]:
+    return [f"Out of support: {one}" if prefix else one for one in report.notices if one not in given]
 
 
 def add_scores(
@@ -61,18 +75,20 @@ def add_scores(
         }
     splits = _scored_splits(dataset, record["evaluation"]["rows"], record["model"]) if metrics else {}
     labelling = scoring_notice(dataset, record["model"])
-    for split, rows in splits.items():
+    known = {
+        split: (rows, (encoded or {}).get(split) or encode_rows(model, dataset, rows))
+        for split, rows in splits.items()
+    }
+    for split in filter(known.get, SPLIT_PREFIXES):
         prefix, reduction = SPLIT_PREFIXES[split], record["evaluation"].get("reduction")
-        representation = represent_model(model, dataset, rows, reduction, (encoded or {}).get(split))
+        (rows, codes), training = known[split], known.get("train", known["test"]) if prefix else None
+        representation = represent_model(model, dataset, rows, reduction, codes, training)
         report = score_representation(representation, metrics, record["seed"])
         if report.reduction and not prefix:
             record["reduction"] = report.reduction
         record["scores"] |= {prefix + name: value for name, value in report.scores.items()}
-        notices = [
-            f"Out of support: {notice}" if prefix and notice not in record["notices"] else notice
-            for notice in filter(None, [labelling, *report.notices])
-        ]
-        record["notices"] = list(dict.fromkeys([*record["notices"], *notices]))
+        notices = [labelling, *new_notices(report, prefix, record["notices"])]
+        record["notices"] = list(dict.fromkeys([*record["notices"], *filter(None, notices)]))
         for name in metrics:
             entry = record["metrics"][name]
             entry["scores"] |= {

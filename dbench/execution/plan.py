@@ -107,7 +107,11 @@ def merged(orders: Iterable[Order]) -> list[Order]:
     for order in orders:
         key = order.id
         if earlier := found.get(key):
-            spec = replace(earlier.spec, metrics={**earlier.spec.metrics, **order.spec.metrics})
+            spec = replace(
+                earlier.spec,
+                metrics={**earlier.spec.metrics, **order.spec.metrics},
+                held_out_metrics={**earlier.spec.held_out_metrics, **order.spec.held_out_metrics},
+            )
             order = Order(spec, order.dataset_source, tuple(sorted({*earlier.seeds, *order.seeds})))
         found[key] = order
     return list(found.values())

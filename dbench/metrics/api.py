@@ -152,7 +152,7 @@ def score_report(
     is scored. "pca" and "ica" reduce all the codes together, to `reduced_size` or the number of factors.
     `raw_codes` are a model's own coordinates, which `d_lsbd` reads in place of the codes.
     """
-    chosen = _with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
+    chosen = with_settings(select_metrics(DEFAULT_METRICS if metrics is None else metrics), settings or {})
     codes, pairing = paired_by_index(factors, codes)
     table, own_names, with_words = factor_table(factors)
     names = own_names if factor_names is None else factor_names
@@ -194,7 +194,7 @@ class MetricFailure(RuntimeError):
         return "; ".join(f"{name} failed with {cause}" for name, cause in self.report.failed.items())
 
 
-def _with_settings(names: list[str], settings: MetricSettings) -> MetricSettings:
+def with_settings(names: list[str], settings: MetricSettings) -> MetricSettings:
     chosen: dict[str, Mapping[str, Any]] = {name: {} for name in names}
     if not isinstance(settings, Mapping) or not all(isinstance(one, Mapping) for one in settings.values()):
         raise InputError(f"settings must be as in {{'mig': {{'bins': 10}}}}, not {settings!r}.")

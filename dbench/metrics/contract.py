@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from dbench.errors import InputError, suggest
 from dbench.metrics.verdicts import FactorValues
@@ -12,6 +12,12 @@ from dbench.registry import METRICS, Target
 DEFAULT_METRICS = ("z_diff", "z_min_var", "dci_rf", "jemmig", "dcimig", "gf_score", "recovery")
 # What the two papers choose their pictured seeds by.
 USUAL_RULES = ("lms_tree", "lms_spearman", "dcimig")
+# Joins the defaults wherever a region is held out, and then leads the table.
+HELD_OUT_METRIC = "readout"
+REFITTED = (
+    "refitted inside the held-out region, so blind to whether codes mean the same there as in training. "
+    "oos/readout shows that."
+)
 
 # need -> (whether a Representation meets it, why a metric is skipped when it does not)
 NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -22,6 +28,18 @@ NEEDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "two_codes": (lambda given: given.n_codes >= 2, "needs at least two codes"),
     "reconstructions": (lambda given: given.squared_errors is not None, "needs a model with a decoder"),
 }
+
+
+def is_refitted(score: str) -> bool:
+    """Whether it sees held-out rows alone, and so cannot tell if their codes mean what those of training rows do."""
+    return score.startswith("oos/") and score.removeprefix("oos/") not in (HELD_OUT_METRIC, "mse", "rmse")
+
+
+class FactorScore(TypedDict):
+    name: str
+    value: float
+    measure: str  # "r2" or "accuracy"
+    predictor: str
 
 
 class NotApplicable(Exception):
@@ -36,14 +54,15 @@ class Score:
     details: Mapping[str, Any] = field(default_factory=dict)  # matrices are factors x codes
     rows: int | None = None  # how many rows were used, when not all of them
     notices: Sequence[str] = ()
-    factors: Sequence[FactorValues] = ()  # unlike the details, these are kept in a run's record
+    # Unlike the details, these are kept in a run's record.
+    factors: Sequence[FactorValues] | Sequence[FactorScore] = ()
 
 
 def register_metric(
     name: str,
     *,
     version: int = 1,
-    higher_is_better: bool | None = True,
+    higher_is_better: bool | Mapping[str, bool] | None = True,
     range: tuple[float | None, float | None] = (0, 1),
     needs: Sequence[str] = ("factors",),
     parts: Sequence[str] = (),
@@ -53,6 +72,7 @@ def register_metric(
 
     `higher_is_better` is None for a description, such as a count; an end of `range` is None when unbounded.
     A metric with `parts` gives the scores "name/part"; tables show the `headline` ones, by default all.
+    Parts that differ in direction map each to its own.
     """
     needs, parts = _words(needs), _words(parts)
     headline = parts if headline is None else _words(headline)
@@ -62,6 +82,8 @@ def register_metric(
                 raise InputError(
                     f"The metric {name} declares the unknown {kind} {word!r}. {suggest(word, known)}"
                 )
+    if isinstance(higher_is_better, Mapping) and (not parts or set(higher_is_better) != set(parts)):
+        raise InputError(f"higher_is_better of the metric {name} must name each of its parts, and no other.")
     if len(range) != 2:
         raise InputError(f"The range of the metric {name} must be (lowest, highest), not {range!r}.")
     if isinstance(name, str) and METRICS.spell(name) in ("all", "none", "oos"):

@@ -13,6 +13,7 @@ from dbench.metrics.contract import NotApplicable
 from dbench.metrics.representation import Representation
 
 MAX_CLASSES = 256
+_TELLING_ROWS = 64
 
 
 def class_labels(representation: Representation) -> list[Indices]:
@@ -24,6 +25,11 @@ def class_labels(representation: Representation) -> list[Indices]:
                 f"classifies factors of up to {MAX_CLASSES} values, and {name!r} has {classes.max() + 1:,}"
             )
     return labels
+
+
+def in_own_order(standard_codes: Floats) -> Floats:
+    """For predictors whose start or ties follow the order of the codes, which must not change a score."""
+    return standard_codes[:, np.lexsort(standard_codes[:_TELLING_ROWS].round(4))]
 
 
 def fit_quietly(model: Any, features: Floats, targets: Any) -> Any:

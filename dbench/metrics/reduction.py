@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from dbench.errors import InputError
 from dbench.metrics import validation
-from dbench.metrics.columns import OUTLIERS_AND_FILLERS, Floats, is_live, pull_in, standardise
+from dbench.metrics.columns import OUTLIERS_AND_FILLERS, Floats, Indices, is_live, pull_in, standardise
 
 Method = Literal["pca", "ica"]
 Reduction = Literal["blocks", "pca", "ica"]
@@ -29,8 +29,9 @@ def reduced(
     method: Reduction | None = None,
     size: int | None = None,
     usual_size: int = 0,
+    fitted_rows: int | None = None,
 ) -> dict[str, Any]:
-    """The `codes`, `code_blocks` and `reduction` of a Representation. It is fitted on all the rows.
+    """The `codes`, `code_blocks` and `reduction` of a Representation. It is fitted on the first `fitted_rows`, or all.
 
     "blocks" keeps the first principal component of each block, and is the default for N x K x D codes, which
     are K blocks. "pca" and "ica" reduce all the columns together, to `size`, else `usual_size`, else 10.
@@ -46,12 +47,13 @@ def reduced(
     moved = pull_in(table, OUTLIERS_AND_FILLERS)  # or one row would take the first component
     # Neither the order of the rows nor the number of threads may change the rounding.
     order = np.argsort(table.view(f"V{table[0].nbytes}")[:, 0])
+    fit = slice(None) if fitted_rows is None else np.flatnonzero(order < fitted_rows)
     with threadpool_limits(limits=1):
         if method == "blocks":
-            scalars, facts = _first_components(table[order], blocks)
+            scalars, facts = _first_components(table[order], fit, blocks)
         else:
             default = min(usual_size or _LAST_RESORT_SIZE, table.shape[1])
-            scalars, facts = _together(table[order], method, default if size is None else size)
+            scalars, facts = _together(table[order], fit, method, default if size is None else size)
     about = {"method": method, "from": list(shape), "to": scalars.shape[1], **facts}
     if moved:
         about["extreme_columns"] = len(moved)
@@ -102,7 +104,7 @@ def _flattened(codes: Any) -> tuple[Floats, tuple[int, ...]]:
     return validation.as_table("codes", np.asanyarray(codes).reshape(shape[0], -1)), own or (1,)
 
 
-def _first_components(table: Floats, blocks: Any) -> tuple[Floats, dict[str, Any]]:
+def _first_components(table: Floats, fit: Indices | slice, blocks: Any) -> tuple[Floats, dict[str, Any]]:
     """A column that is in no block stands for itself, after the blocks."""
     if (groups := validation.checked_blocks("code_blocks", blocks, table.shape[1])) is None:
         raise InputError(
@@ -110,20 +112,22 @@ def _first_components(table: Floats, blocks: Any) -> tuple[Floats, dict[str, Any
         )
     loose = np.setdiff1d(np.arange(table.shape[1]), np.concatenate(groups))
     parts = [table[:, list(columns)] for columns in (*groups, *loose[:, None])]
-    maps = [fit_map(part, "pca", 1) for part in parts]
+    maps = [fit_map(part[fit], "pca", 1) for part in parts]
     scalars = np.hstack([fitted(part) for fitted, part in zip(maps, parts, strict=True)])
     return scalars, {"variance_kept": [round(fitted.variance_kept, 4) for fitted in maps]}
 
 
-def _together(table: Floats, method: Method, size: Any) -> tuple[Floats, dict[str, Any]]:
+def _together(
+    table: Floats, fit: Indices | slice, method: Method, size: Any
+) -> tuple[Floats, dict[str, Any]]:
     largest = min(table.shape[1], validation.MAX_CODES)
     if isinstance(size, bool) or not isinstance(size, Integral) or not 1 <= int(size) <= largest:
         raise InputError(f"The reduced size must be a whole number from 1 to {largest:,}, not {size!r}.")
-    fitted, facts = fit_map(table, method, int(size)), {}
+    fitted, facts = fit_map(table[fit], method, int(size)), {}
     if (found := fitted.size) < int(size):
         # Beside a column in far larger units, the others pass for rounding.
-        standard = standardise(table) * is_live(table)
-        if (again := fit_map(standard, method, int(size))).size > found:
+        standard = standardise(table, fit) * is_live(table[fit])
+        if (again := fit_map(standard[fit], method, int(size))).size > found:
             table, fitted, facts = standard, again, {"standardised": True}
     return fitted(table), {
         "variance_kept": round(fitted.variance_kept, 4),

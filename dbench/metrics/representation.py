@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -47,6 +47,30 @@ _ROWS_PER_CATEGORY = 20
 _CUTS = {"equal_width": cut_into_bins, "equal_count": cut_by_count}
 
 
+class Transfer(NamedTuple):
+    """Training rows and held-out rows, with every factor as the dataset has it, and the codes in one frame."""
+
+    training_codes: Floats
+    training_factors: Floats
+    codes: Floats
+    factors: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The dataset that some rows were taken from, which they alone may not show: a whole circle, or a variance."""
+
+    factors: Floats  # of all its rows; NaN where they are not labelled
+    factor_names: tuple[str, ...]
+    cyclic_factors: tuple[str, ...] = ()
+    unordered_factors: tuple[str, ...] = ()
+    transfer: Transfer | None = None  # for rows of its held-out region
+
+    def column(self, name: str) -> Floats:
+        values = self.factors[:, self.factor_names.index(name)]
+        return values[~np.isnan(values)]
+
+
 @dataclass(frozen=True, eq=False)
 class Representation:
     """Codes and factors, checked, as read-only float64 tables with one row per sample.
@@ -73,6 +97,7 @@ class Representation:
     test_rows: Any = None
     categorical_factors: tuple[str, ...] = ()
     reduction: dict[str, Any] | None = None  # how `codes` were made from wider ones
+    origin: Origin | None = None
     constant_factors: tuple[str, ...] = field(default=(), init=False)  # those that were left out
     # By code or factor, the farthest value that was moved.
     extreme_codes: dict[int, float] = field(default_factory=dict, init=False)

@@ -5,7 +5,7 @@ import math
 import numbers
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,8 +17,8 @@ from dbench.hashing import stream_seed
 from dbench.metrics import notices
 from dbench.metrics.columns import Floats, relabel, standardise
 from dbench.metrics.contract import NEEDS, NotApplicable, Score
-from dbench.metrics.representation import Representation
-from dbench.metrics.verdicts import FactorValues, verdicts
+from dbench.metrics.representation import Origin, Representation
+from dbench.metrics.verdicts import verdicts
 from dbench.registry import METRICS, Entry
 from dbench.settings import resolve_settings
 
@@ -43,12 +43,12 @@ class Report:
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)  # defaults included
     factor_names: tuple[str, ...] = ()  # the rows of each matrix in `details`
     reduction: dict[str, Any] | None = None  # what was done to the codes before the metrics
-    factors: dict[str, list[FactorValues]] = field(default_factory=dict)
+    factors: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
     def verdicts(self) -> dict[str, str]:
-        """Factor -> what became of it, in words. Empty unless a metric says so, as `recovery` does."""
-        return {name: str(one) for name, one in verdicts(next(iter(self.factors.values()), ())).items()}
+        """Factor -> what became of it, in words. Empty without `recovery`."""
+        return {name: str(one) for name, one in verdicts(self.factors.get("recovery", ())).items()}
 
 
 def select_metrics(names: str | Sequence[str]) -> list[str]:
@@ -74,12 +74,15 @@ def describe_metric(name: str) -> dict[str, Any]:
     entry = METRICS.get(name)
     declared = entry.declared
     headline = {f"{entry.name}/{part}": part in declared["headline"] for part in declared["parts"]}
+    higher = declared["higher_is_better"]
     return {
         "version": entry.version,
         "source_digest": entry.source_digest,
         "scores": {
             score: {
-                "higher_is_better": declared["higher_is_better"],
+                "higher_is_better": higher[score.partition("/")[2]]
+                if isinstance(higher, Mapping)
+                else higher,
                 "range": [None if end is None or math.isinf(end) else end for end in declared["range"]],
                 "headline": shown,
             }
@@ -136,6 +139,7 @@ def reference_scores(
 
     exact: dict[str, float] = {}
     layout = {"code_blocks": shuffled.factor_blocks, "raw_codes": _on_circles(shuffled)}
+    layout["origin"] = _recoded(shuffled.origin, lambda factors: factors.astype(np.float64))
     for name, settings in metrics.items():
         found: dict[str, list[float]] = defaultdict(list)
         for count, codes in enumerate(_exact_codes(shuffled), 1):
@@ -145,8 +149,17 @@ def reference_scores(
             if count == _FIRST_CUTS and all(np.ptp(values) < _SAME_SCORE for values in found.values()):
                 break
         exact |= {score: float(np.median(values)) for score, values in found.items()}
-    noise = np.random.default_rng(stream_seed(seed, "random codes")).standard_normal(shuffled.codes.shape)
-    return {"exact": exact, "random": scores("random", metrics, codes=noise, raw_codes=None)}
+    draw = np.random.default_rng(stream_seed(seed, "random codes")).standard_normal
+    noise = draw(shuffled.codes.shape)
+    origin = _recoded(shuffled.origin, lambda factors: draw((len(factors), shuffled.n_codes)))
+    return {"exact": exact, "random": scores("random", metrics, codes=noise, raw_codes=None, origin=origin)}
+
+
+def _recoded(origin: Origin | None, encode: Callable[[Floats], Floats]) -> Origin | None:
+    if not origin or not (given := origin.transfer):
+        return origin
+    codes = {"training_codes": encode(given.training_factors), "codes": encode(given.factors)}
+    return replace(origin, transfer=given._replace(**codes))
 
 
 def _exact_codes(representation: Representation) -> Iterator[Floats]:

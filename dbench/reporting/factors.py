@@ -1,8 +1,12 @@
 """What became of each factor, for one set of codes or across a row's seeds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from types import MappingProxyType
+from typing import Any
 
+from dbench.metrics.contract import HELD_OUT_METRIC
 from dbench.metrics.verdicts import FactorValues, Verdict, verdicts
 from dbench.reporting.views import Cell, TableView
 from dbench.results.row import Row, summarise
@@ -14,18 +18,27 @@ _NOTE = "alone: R² of the factor from its matched latent, on held-out rows. tog
 
 def row_factors(row: Row) -> TableView | None:
     """None if its records are from before `recovery`, or were not scored by it."""
-    held = (
-        [one["factors"]["test"] for one in record["metrics"].values() if one.get("factors", {}).get("test")]
-        for record in row.ok
-    )
-    seeds = [found[0] for found in held if found]
-    if not seeds:
+    if not (seeds := _kept(row, "recovery", "test")):
         return None
+    readouts: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for split, heading in (("test", HELD_OUT_METRIC), ("oos", f"oos/{HELD_OUT_METRIC}")):
+        for factor in chain(*_kept(row, HELD_OUT_METRIC, split)):
+            readouts[heading][factor["name"]].append(factor["value"])
     count = counted(len(row.ok), "seed")
-    return factor_view(seeds, count if len(seeds) == len(row.ok) else f"{len(seeds)} of {count}")
+    return factor_view(seeds, count if len(seeds) == len(row.ok) else f"{len(seeds)} of {count}", readouts)
 
 
-def factor_view(seeds: Sequence[Sequence[FactorValues]], subject: str = "") -> TableView:
+def _kept(row: Row, metric: str, split: str) -> list[Any]:
+    held = (record["metrics"].get(metric, {}).get("factors", {}).get(split) for record in row.ok)
+    return list(filter(None, held))
+
+
+def factor_view(
+    seeds: Sequence[Sequence[FactorValues]],
+    subject: str = "",
+    others: Mapping[str, Mapping[str, list[float]]] = MappingProxyType({}),
+) -> TableView:
+    """`others` are further columns: heading -> factor -> its value in each seed."""
     by_name: dict[str, list[tuple[FactorValues, Verdict]]] = defaultdict(list)
     for factors in seeds:
         words = verdicts(factors)
@@ -40,16 +53,20 @@ def factor_view(seeds: Sequence[Sequence[FactorValues]], subject: str = "") -> T
         means = (
             summarise([one["alone"] for one, _ in found]),
             summarise([one["together"] for one, _ in found]),
+            *(summarise(column[name]) if name in column else None for column in others.values()),
         )
         lines.append(
             [
                 Cell(name),
                 *([latent] if is_single else []),
-                *(Cell(format_summary(mean, len(seeds), ".2f"), mean.mean) for mean in means),
+                *(
+                    Cell(format_summary(mean, len(seeds), ".2f"), mean.mean) if mean else Cell()
+                    for mean in means
+                ),
                 Cell(str(verdict) if is_single else _tally([one for _, one in found])),
             ]
         )
-    headings = ["factor", *(["latent"] if is_single else []), "alone", "together", "verdict"]
+    headings = ["factor", *(["latent"] if is_single else []), "alone", "together", *others, "verdict"]
     title = "What became of each factor" + (f", in {subject}" if subject else "")
     return TableView(title, headings, lines, notes=[_NOTE], ends_in_words=True)
 

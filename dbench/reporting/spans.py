@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from dbench.errors import InputError, suggest
 from dbench.hashing import digest
+from dbench.metrics.contract import HELD_OUT_METRIC
 from dbench.reporting import views
 from dbench.reporting.tables import ScoreColumn, ScoreTable
 from dbench.reporting.views import Cell, TableView
@@ -18,7 +19,7 @@ from dbench.results.row import Row
 from dbench.results.wording import file_name_part
 
 FULL_DATA = "full data"
-_READOUTS = ("oos/readout", "readout")
+_READOUTS = (f"oos/{HELD_OUT_METRIC}", HELD_OUT_METRIC)
 _SPLIT_ORDER = (None, "random", "composition", "interpolation", "extrapolation")
 
 
@@ -98,7 +99,7 @@ class Span:
                 usual = (readouts or usual)[:1]
             for score in (score for score in names or usual if score in held):
                 table, column = held[score]
-                heading = replace(column, score=names.get(score) or score).heading
+                heading = column.headed(names.get(score) or score)
                 found.append(SpanColumn(place, table, column, heading))
         return found
 

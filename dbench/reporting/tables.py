@@ -12,7 +12,7 @@ from typing import Any, Literal
 from dbench.config.protocol import conditions
 from dbench.config.spec import RunSpec
 from dbench.hashing import digest
-from dbench.metrics.contract import USUAL_RULES
+from dbench.metrics.contract import HELD_OUT_METRIC, USUAL_RULES, is_refitted
 from dbench.reporting.significance import LEVEL, corrected_p_values
 from dbench.results.record import Record
 from dbench.results.row import Row, Summary, code_facts, prefixed
@@ -26,7 +26,7 @@ Mark = Literal["best", "tied"]
 PAPER_SCORES = ("z_diff", "z_min_var", "dci_rf/disentanglement", "jemmig", "dcimig")
 _ARROWS = {True: " ↑", False: " ↓", None: ""}
 # What a page shows first beside the main score: other views of the codes, and the reconstruction.
-_COMPANIONS = ("recovery", "dci_rf/disentanglement", "mse", "oos/rmse")
+_COMPANIONS = ("readout", "recovery", "dci_rf/disentanglement", "mse", "oos/rmse")
 _FEWEST_SHOWN = 3
 _p_values = lru_cache(maxsize=4096)(corrected_p_values)  # each format asks again
 REFERENCE_LABELS = {"exact": "exact codes", "random": "random codes"}
@@ -41,7 +41,10 @@ class ScoreColumn:
 
     @property
     def heading(self) -> str:
-        return self.score + _ARROWS[self.higher_is_better]
+        return self.headed(self.score)
+
+    def headed(self, name: str) -> str:
+        return name + (" (refitted)" if is_refitted(self.score) else "") + _ARROWS[self.higher_is_better]
 
 
 @dataclass
@@ -153,11 +156,12 @@ class ScoreTable:
 
     @cached_property
     def main_column(self) -> ScoreColumn | None:
-        """What the rows are sorted by: of the scores that most rows have, a usual one, else the first."""
+        """What the rows are sorted by: the held-out readout; else, of the scores that most rows have, a usual one."""
         usual = {score: place for place, score in enumerate(USUAL_RULES)}
         return min(
             (one for one in self.columns if one.higher_is_better is not None),
             key=lambda one: (
+                one.score != f"oos/{HELD_OUT_METRIC}",
                 -sum(one.score in row.summaries for row in self.rows),
                 usual.get(one.score, len(usual)),
                 not one.headline,

@@ -7,6 +7,7 @@ from itertools import groupby
 from statistics import fmean
 from typing import Any
 
+from dbench.metrics.contract import REFITTED, is_refitted
 from dbench.registry import original
 from dbench.reporting.tables import REFERENCE_LABELS, Mark, ScoreColumn, ScoreTable, marks, reference_scores
 from dbench.results.record import Record, summary_of
@@ -142,6 +143,7 @@ def _score_meaning(table: ScoreTable, column: ScoreColumn) -> str:
     )
     direction += direction and ("." if best is None else f", and {best} is the best.")
     region = "On the held-out region." if column.score.startswith("oos/") else ""
+    region = f"It is {REFITTED}" if is_refitted(column.score) else region
     return " ".join(filter(None, [summary_of("metric", column.metric, holders), region, direction]))
 
 

@@ -83,7 +83,7 @@ class Search:
             spec = resolve(
                 model, order.dataset_source, order.spec.protocol["name"], [*user_layers, layer], metrics
             )
-            specs[spec.configuration_id] = spec
+            specs[spec.configuration_id] = replace(spec, held_out_metrics=order.spec.held_out_metrics)
             if len(specs) == count:
                 break
         else:
@@ -145,7 +145,7 @@ def conduct(searches: Sequence[Search], out: Path, options: Options) -> Outcome:
         entries = [(search, trial) for search in searches for trial in search.contenders]
         orders = [
             # Without metrics, so that no trial is ever scored on the reported rows.
-            Order(replace(trial.spec, metrics={}), search.order.dataset_source, seeds)
+            Order(replace(trial.spec, metrics={}, held_out_metrics={}), search.order.dataset_source, seeds)
             for search, trial in entries
         ]
         folder = trials_folder(out, mark=not options.only_plans)

@@ -17,6 +17,8 @@ QUICK = {
     "beta_vae_score": _FEWER_EXAMPLES,
     "factor_vae_score": _FEWER_EXAMPLES,
     "dci_gbt": {"stages": 5},
+    "unfairness": {"stages": 1},
+    "readout": {"steps": 20},
     "downstream": {"max_labels": 10},
 }
 
