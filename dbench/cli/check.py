@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from dbench.config.layers import Overrides
-    from dbench.contributing.checks.conformance import check_models
+    from dbench.contributing.conformance import check_models
     from dbench.plugins import load_plugin
 
     for plugin in arguments.plugin:

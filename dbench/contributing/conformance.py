@@ -15,8 +15,15 @@ from dbench.config.layers import Overrides
 from dbench.config.protocol import protocol_values, shared_sections
 from dbench.config.resolve import with_data
 from dbench.config.spec import RunSpec
-from dbench.contributing.checks.device_safety import check_device_safety, check_replay
-from dbench.contributing.checks.trial import CPU, PROBE_NAME, Fault, Trial, probe_dataset
+from dbench.contributing.probing import (
+    CPU,
+    PROBE_NAME,
+    Fault,
+    Trial,
+    check_device_safety,
+    check_replay,
+    probe_dataset,
+)
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError

@@ -1,1 +1,0 @@
-"""What `dbench check` asks of a model."""
