@@ -4,8 +4,6 @@ import sys
 from contextlib import contextmanager
 from unittest import mock
 
-import pytest
-
 from dbench import plugins
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 
@@ -33,8 +31,6 @@ def forgetting_plugins():
         sys.path[:] = path
 
 
-@pytest.fixture(scope="module")
-def without_workers():
-    """Runs take place in the test's process, which spares the seconds that each worker needs to import torch."""
-    with mock.patch("dbench.execution.jobs.Job.plugins", return_value=None):
-        yield
+def in_this_process():
+    """Runs start no workers, each of which needs seconds to import torch."""
+    return mock.patch("dbench.execution.jobs.Job.plugins", lambda job: None)

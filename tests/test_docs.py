@@ -8,6 +8,7 @@ import pytest
 
 from dbench.cli.main import main
 from dbench.registry import DATASETS, MODELS, NETWORKS
+from tests.isolation import in_this_process
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,6 +69,7 @@ def test_training_commands_are_accepted(words, tmp_path, monkeypatch):
     assert main([*(word for word in words if word != "--estimate"), "--dry-run"]) == 0
 
 
+@in_this_process()
 def test_commands_that_read_results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("study.gin").write_text(

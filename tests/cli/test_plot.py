@@ -8,6 +8,7 @@ from PIL import Image
 import dbench
 from dbench.cli.main import main
 from dbench.figures._plotting import figure_names
+from tests.isolation import in_this_process
 
 PLUGIN = """
 import dbench
@@ -30,8 +31,9 @@ class EncoderOnly(dbench.Model):
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     options = {"protocol": "smoke", "metrics": "mse", "out": out, "jobs": 1}
-    dbench.run("additive", "balls-scalar", 3, **options)
-    dbench.run("additive", "balls-scalar", 1, bindings="additive.blur=3.0", **options)
+    with in_this_process():
+        dbench.run("additive", "balls-scalar", 3, **options)
+        dbench.run("additive", "balls-scalar", 1, bindings="additive.blur=3.0", **options)
     return out
 
 
@@ -134,7 +136,8 @@ def test_a_plugin_without_a_decoder_on_own_data_without_factors(plot, tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (64, 20, 12, 1), dtype=np.uint8)
     np.savez(data := tmp_path / "own.npz", images=images)
     results = tmp_path / "results"
-    dbench.run("plot_encoder_only", data, protocol="smoke", metrics="none", plugins=plugin, out=results)
+    with in_this_process():
+        dbench.run("plot_encoder_only", data, protocol="smoke", metrics="none", plugins=plugin, out=results)
     status, _, notices = plot(results, "--figures", "latent-pairs", "--plugin", plugin)
     assert status == 2 and "--dataset PATH" in notices
     status, files, notices = plot(results, "--plugin", plugin, "--dataset", data)

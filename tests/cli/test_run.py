@@ -7,6 +7,7 @@ import pytest
 
 import dbench
 from dbench.cli.main import main
+from tests.isolation import in_this_process
 
 SMOKE = ["run", "--model", "dae", "--dataset", "xy", "--protocol", "smoke"]
 
@@ -122,6 +123,7 @@ def test_debug_shows_the_traceback():
         main([*SMOKE, "--seeds", "0", "--debug"])
 
 
+@in_this_process()
 def test_out_of_support_scores(tmp_path):
     holdout = "xy/dataset.holdout={'x': (0.5, 1), 'y': (0.5, 1)}"
     runs = dbench.run(

@@ -10,6 +10,7 @@ from dbench import api, sweep
 from dbench.cli.main import main
 from dbench.config.layers import built_in_files
 from dbench.execution import plan
+from tests.isolation import in_this_process
 
 TOY = "study.models = ['dae', 'beta_vae', 'vae']\nstudy.datasets = ['xy', 'xyc']\nstudy.protocol = 'smoke'\n"
 
@@ -170,6 +171,7 @@ def test_an_unknown_study_gets_suggestions(capsys):
     assert "Did you mean dae_table_11" in capsys.readouterr().err
 
 
+@in_this_process()
 def test_a_sweep_runs_and_a_dry_run_tells_what_remains_and_its_cost(write, capsys, tmp_path):
     study = write(TOY + "study.seeds = 2\nstudy.grid = {'beta_vae.beta': [2, 3]}")
     out = tmp_path / "out"

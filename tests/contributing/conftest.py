@@ -4,7 +4,7 @@ import pytest
 
 import dbench
 from dbench.config import layers
-from dbench.contributing.checks.trial import probe_dataset
+from dbench.contributing.probing import probe_dataset
 from dbench.models.vae import VAE
 from tests.contributing.parts import in_scratch_folder  # noqa: F401
 from tests.isolation import forgetting_plugins

@@ -6,7 +6,7 @@ import pytest
 import dbench
 from dbench.cli.main import main
 from dbench.config.layers import Overrides
-from dbench.contributing.checks.conformance import check_models
+from dbench.contributing.conformance import check_models
 from dbench.registry import MODELS
 
 SOUND = """\

@@ -12,9 +12,18 @@ from tests.metrics.examples import BUILT_IN, grid, noisy, report, scores
 
 FACTORS = grid(4, 8, 12)
 CYCLIC = {"cyclic_factors": ("factor_1",)}
-SCALE_FREE = [name for name in BUILT_IN if name not in ("irs", "d_lsbd")]
+NEED_A_SCALE = ("irs", "d_lsbd")
+# Its cross-validation takes longer than all the other metrics together.
+SLOW = ["downstream"]
 # These count every code by definition, dead or not.
 COUNT_DEAD_CODES = ["modularity", "dci_rf", "dci_rf_fixed", "dci_lasso", "dci_gbt"]
+
+
+@pytest.fixture(
+    params=[pytest.param(False, id="quick"), pytest.param(True, id="slow", marks=pytest.mark.slow)]
+)
+def names(request):
+    return [name for name in BUILT_IN if (name in SLOW) == request.param]
 
 
 def mixed(seed):
@@ -29,18 +38,16 @@ def test_the_same_call_gives_the_same_numbers_and_another_seed_does_not():
 
 
 @pytest.mark.parametrize(("seed", "repeats"), [(0, 1), (1, 2)])
-def test_the_order_of_rows_changes_nothing(seed, repeats):
+def test_the_order_of_rows_changes_nothing(seed, repeats, names):
     factors = np.repeat(FACTORS, repeats, axis=0)
     codes, order = noisy(factors, 0.3, seed), np.random.default_rng(seed).permutation(len(factors))
-    assert scores(factors[order], codes[order], BUILT_IN, **CYCLIC) == scores(
-        factors, codes, BUILT_IN, **CYCLIC
-    )
+    assert scores(factors[order], codes[order], names, **CYCLIC) == scores(factors, codes, names, **CYCLIC)
 
 
 @pytest.mark.parametrize("codes", [FACTORS * 0.37, mixed(1)], ids=["exact", "mixed"])
-def test_the_order_of_codes_changes_nothing(codes):
-    expected = scores(FACTORS, codes, BUILT_IN, **CYCLIC)
-    assert scores(FACTORS, codes[:, [2, 0, 1]], BUILT_IN, **CYCLIC) == pytest.approx(expected, abs=1e-6)
+def test_the_order_of_codes_changes_nothing(codes, names):
+    expected = scores(FACTORS, codes, names, **CYCLIC)
+    assert scores(FACTORS, codes[:, [2, 0, 1]], names, **CYCLIC) == pytest.approx(expected, abs=1e-6)
 
 
 def test_exact_codes_score_the_same_whatever_the_order_of_factors():
@@ -48,12 +55,11 @@ def test_exact_codes_score_the_same_whatever_the_order_of_factors():
     assert scores(FACTORS[:, [1, 2, 0]], FACTORS, DEFAULT_METRICS) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("scale", "shift"), [([1, 0.01, 1], 0), ([1e-5, 1, 1], [3, 0, -7]), (1e-30, 0), (1e30, 0)]
-)
-def test_scale_and_shift_change_nothing(scale, shift):
-    expected = scores(FACTORS, mixed(2), SCALE_FREE)
-    assert scores(FACTORS, mixed(2) * scale + shift, SCALE_FREE) == pytest.approx(expected, abs=1e-5)
+def test_scale_and_shift_change_nothing(names):
+    names = [name for name in names if name not in NEED_A_SCALE]
+    expected = pytest.approx(scores(FACTORS, mixed(2), names), abs=1e-5)
+    for scale, shift in [([1, 0.01, 1], 0), ([1e-5, 1, 1], [3, 0, -7]), (1e-30, 0), (1e30, 0)]:
+        assert scores(FACTORS, mixed(2) * scale + shift, names) == expected, scale
 
 
 def test_a_tiny_float32_latent_on_a_large_offset_is_live():
@@ -106,10 +112,10 @@ AWKWARD = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("kind", AWKWARD)
-def test_awkward_input_gives_a_score_in_range_or_a_reason(kind):
-    result = report(*AWKWARD[kind], BUILT_IN)
+def test_awkward_input_gives_a_score_in_range_or_a_reason(kind, names):
+    result = report(*AWKWARD[kind], names)
     json.dumps(asdict(result), allow_nan=False)
-    assert sorted([*result.rows, *result.skipped]) == BUILT_IN
+    assert sorted([*result.rows, *result.skipped]) == names
     for name, number in result.scores.items():
         low, high = describe_metric(name.partition("/")[0])["scores"][name]["range"]
         assert type(number) is float

@@ -13,12 +13,24 @@ def test_the_cases_are_whole():
         assert hashlib.sha256((parity.FOLDER / case["file"]).read_bytes()).hexdigest() == case["sha256"]
 
 
-@pytest.mark.parametrize("case", parity.CASES)
-@pytest.mark.parametrize("family", ["dci", "others"])
+def family_of(key):
+    return parity.metric_of(key) if key.startswith(("dci_gbt", "dci_rf/")) else "others"
+
+
+# Each takes seconds, so the fast tier has only these cases of them.
+QUICK = {"dci_gbt": ["grid_noisy"], "dci_rf": ["grid_noisy", "grid_dead_duplicate", "cont_blocks"]}
+PAIRS = [
+    pytest.param(case, family, marks=() if case in QUICK.get(family, [case]) else pytest.mark.slow)
+    for case, about in parity.CASES.items()
+    for family in sorted(set(map(family_of, about["metrics"])))
+]
+
+
+@pytest.mark.parametrize(("case", "family"), PAIRS)
 def test_values_match_the_public_implementations(case, family):
     # One test per case, not per entry, so that parallel workers do not repeat a fit for each of its parts.
     for key, entry in parity.CASES[case]["metrics"].items():
-        if key.startswith("dci_") == (family == "dci"):
+        if family_of(key) == family:
             assert abs(parity.measure(case, key) - entry["expected"]) <= entry["tolerance"], key
 
 

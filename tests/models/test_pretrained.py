@@ -12,7 +12,7 @@ from torch import nn
 
 import dbench
 from dbench.cli.main import main
-from dbench.contributing.checks.conformance import check_models
+from dbench.contributing.conformance import check_models
 from dbench.datasets.cache import cache_folder
 from dbench.errors import InputError
 from dbench.networks import hugging_face

@@ -95,7 +95,10 @@ def test_the_balls_networks_are_appendix_b1():
 
 
 @pytest.mark.parametrize("file", ["toy", "shapes3d", "small", "tiny", "balls", "balls_small"])
-@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 48, 80), (5, 128, 128), (2, 33, 7), (1, 1, 1)])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 28, 28), (3, 48, 80), pytest.param((5, 128, 128), marks=pytest.mark.slow), (2, 33, 7), (1, 1, 1)],
+)
 def test_any_image_shape_trains(file, shape):
     networks = build(file, shape)
     encoder, decoder = networks.encoder(3), networks.decoder(3)

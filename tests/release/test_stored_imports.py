@@ -14,7 +14,7 @@ import pytest
 
 import dbench
 from dbench.cli.main import main
-from dbench.execution.jobs import Job
+from tests.isolation import in_this_process
 
 HERE = Path(__file__).parent
 RELEASED = HERE / "stored_later"
@@ -30,11 +30,6 @@ FINGERPRINTS = {
 }
 
 pytestmark = pytest.mark.parametrize("stored", [RELEASED], indirect=True, ids=["c53809c"])
-
-
-@pytest.fixture(autouse=True)
-def without_workers(monkeypatch):
-    monkeypatch.setattr(Job, "plugins", lambda job: None)
 
 
 def files(folder, name):
@@ -76,6 +71,7 @@ def test_new_files_get_the_same_codes_from_the_run_alone(run, stored, monkeypatc
     require_released_codes(run)
 
 
+@in_this_process()
 def test_repeating_the_search_and_the_run_trains_nothing_and_keeps_the_winner(stored):
     assert main(TUNE.split()) == 0
     assert main(f"run --model ae --dataset cells {FLAGS}".split()) == 0
@@ -88,6 +84,7 @@ def test_repeating_the_search_and_the_run_trains_nothing_and_keeps_the_winner(st
     assert all(now[key] == released[key] for key in ("rule", "space", "trials", "winner"))
 
 
+@in_this_process()
 def test_the_unfinished_run_opens_and_resumes(stored):
     assert dbench.encode(f"results/{UNFINISHED}", "new-spectra.csv").codes.shape == (3, 2)
     assert main(f"run --model vae --dataset spectra {FLAGS}".split()) == 0

@@ -17,6 +17,7 @@ import torch
 import dbench
 from dbench.cli.main import main
 from dbench.results.store import find_runs
+from tests.isolation import in_this_process
 
 HERE = Path(__file__).parent
 RELEASED, PLUGIN = HERE / "stored" / "results", HERE / "my_idea.py"
@@ -93,6 +94,7 @@ def test_status_finds_the_unfinished_run(stored, capsys):
     assert sorted(states) == ["finished"] * len(FINISHED) + ["stopped"]
 
 
+@in_this_process()
 def test_repeating_the_study_resumes_one_run_and_reuses_the_rest(stored):
     Path("study.gin").write_text(STUDY)
     assert len(dbench.sweep("study.gin", metrics=METRICS, plugins=PLUGIN, **OPTIONS)) == len(CODES)
@@ -108,6 +110,7 @@ def test_repeating_the_study_resumes_one_run_and_reuses_the_rest(stored):
     np.testing.assert_allclose(codes_of(UNFINISHED), CODES[UNFINISHED], atol=1e-4)
 
 
+@in_this_process()
 def test_rescoring_gives_the_stored_scores(stored):
     shutil.rmtree(Path("results", UNFINISHED).parent)
     for run in FINISHED:

@@ -25,6 +25,7 @@ from dbench.training.batches import read_images
 from dbench.training.building import build_model, build_observation
 from dbench.training.loop import Trainer
 from dbench.training.rehearsal import rehearse
+from tests.isolation import in_this_process
 from tests.support import CPU, grid_dataset, model_for, models_with_steps, random_images, training_images
 
 BUILT_IN = models_with_steps()
@@ -261,6 +262,7 @@ def test_a_model_that_treats_its_batch_as_pictures_is_refused(capsys, use, decla
     assert main([*request, "--protocol", "smoke"]) == 0
 
 
+@in_this_process()
 def test_the_scaffold_runs_on_components_and_on_real_values(capsys):
     np.save("spectra.npy", 1e4 * np.random.default_rng(0).normal(size=(100, 30)))
     assert main(["new", "model", "idea"]) == 0

@@ -8,7 +8,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import dbench
-from dbench.contributing.checks.conformance import check_models
+from dbench.contributing.conformance import check_models
 from dbench.models.ae import Autoencoder
 from dbench.training import checkpoints
 from dbench.training.building import describe_parameters

@@ -15,8 +15,7 @@ import torch
 from torch.optim import lr_scheduler
 
 import dbench
-from dbench.contributing.checks.device_safety import check_replay
-from dbench.contributing.checks.trial import Fault, Trial
+from dbench.contributing.probing import Fault, Trial, check_replay
 from dbench.models.ae import Autoencoder
 from dbench.models.contract import Losses
 from dbench.networks.dispatch import stock_layers
