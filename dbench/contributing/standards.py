@@ -18,9 +18,8 @@ from dbench.evaluation.references import is_current
 from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
 from dbench.registry import METRICS
-from dbench.results import searches
 from dbench.results.record import Record, read_record
-from dbench.results.row import ROW_NAME, Row, group_rows, prefixed, read_row
+from dbench.results.row import ROW_NAME, Row, group_rows, prefixed, read_row, settings_tried
 from dbench.results.store import RunFolder, find_runs
 from dbench.results.wording import counted, format_seeds
 
@@ -183,9 +182,9 @@ def require_honest_labels(row: Row, dataset: Dataset) -> RunSpec:
     return fresh
 
 
-def require_own_search(row: Row, search: Mapping[str, Any], settings_tried: int | None) -> None:
-    trials, tried = search["trials"], searches.settings_tried(search)
-    if (settings_tried or 0) < tried:
+def require_own_search(row: Row, search: Mapping[str, Any], stated: int | None) -> None:
+    trials, tried = search["trials"], settings_tried(search)
+    if (stated or 0) < tried:
         raise InputError(
             f"Its search tried {tried} settings, which is more than is stated. Leave out --settings-tried, or "
             "add those that you tried by hand."
