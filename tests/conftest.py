@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -40,6 +41,31 @@ def plugins_forgotten():
     """A fixture of wider scope that registers anything needs its own `forgetting_plugins`."""
     with forgetting_plugins():
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (
+        chromium := next(
+            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+        )
+    ):
+        pytest.skip("needs Chromium")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """An offline tab. Its test fails on any error, failed request or message in the console."""
+    context = browser.new_context(offline=True)
+    page, faults = context.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("requestfailed", lambda request: faults.append(request.url))
+    yield page
+    context.close()
+    assert faults == []
 
 
 @pytest.fixture(scope="session")

@@ -41,7 +41,10 @@ def add_plugin_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_trained_run(parser: argparse.ArgumentParser) -> None:
+def add_trained_run(
+    parser: argparse.ArgumentParser,
+    dataset: str = "the training data, which only unfinished and older runs need",
+) -> None:
     add = parser.add_argument
     add("run", metavar="RUN_OR_ROW", help="the folder of one seed, or of a row of seeds")
     add(
@@ -49,7 +52,7 @@ def add_trained_run(parser: argparse.ArgumentParser) -> None:
         metavar="RULE",
         help="what chooses a row's seed: a score, or udr (default: what it was tuned by)",
     )
-    add("--dataset", metavar="PATH", help="the training data, which only unfinished and older runs need")
+    add("--dataset", metavar="PATH", help=dataset)
     add_plugin_flag(parser)
 
 

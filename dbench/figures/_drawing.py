@@ -11,8 +11,10 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import Colormap, ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike, NDArray
@@ -20,9 +22,9 @@ from PIL import Image
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.figures._run import Encoded
+from dbench.figures._run import Encoded, Factor, curve_axis
 from dbench.files import remove_partial_files, replacing
-from dbench.metrics.columns import Floats
+from dbench.metrics.columns import Floats, is_whole
 from dbench.results.wording import printable, shortened
 
 # Okabe and Ito's colours, without the yellow. Markers and dashes tell lines apart in grey too.
@@ -42,6 +44,7 @@ _ACROSS = 4
 _WIDE_RATIO = 30
 _FEW_COLUMNS = 16
 _MOST_POINTS = 3000
+_MOST_NAMES = 20  # along one axis
 _MARGIN = 0.1
 _TITLE_LETTERS_PER_INCH = 13
 _FRAME_MILLISECONDS = 80
@@ -69,8 +72,34 @@ def user_text(text: str) -> str:
     return printable(shortened(text, 32))
 
 
-def latent_name(index: int) -> str:
-    return f"z{index}"
+def colours_of(factor: Factor) -> Colormap:
+    """A colour for each category, a circle of colours for a cyclic factor, and a ramp for the others."""
+    if not (count := len(factor.categories)):
+        return (
+            ListedColormap(0.85 * colormaps["hsv"](range(256))[:, :3])
+            if factor.is_cyclic
+            else colormaps["viridis"]
+        )
+    if count <= len(_COLOURS):
+        return ListedColormap(_COLOURS[:count])
+    if count <= _MOST_NAMES:
+        return ListedColormap(colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)][:count]))
+    return ListedColormap(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
+
+
+def name_ticks(axis: Axis, names: Sequence[str]) -> None:
+    """The places 0, 1, ... get these names, or every few of them if they are many."""
+    places = range(0, len(names), math.ceil(len(names) / _MOST_NAMES))
+    style: dict[str, Any] = {}
+    if axis is axis.axes.xaxis:
+        style = {
+            "rotation": 90 if len(places) > 8 else 40,
+            "ha": "right",
+            "va": "center",
+            "rotation_mode": "anchor",
+        }
+    size = 5 if len(places) > 10 else "small"
+    axis.set_ticks(places, [user_text(shortened(names[place], 20)) for place in places], size=size, **style)
 
 
 def number(value: float, span: float) -> str:
@@ -83,8 +112,8 @@ def number(value: float, span: float) -> str:
     return f"{rounded:.{max(4, math.floor(math.log10(abs(rounded))) - place + 1)}g}"
 
 
-def label_latent_axis(axis: Axis, index: int, low: float, span: float) -> None:
-    axis.set_label_text(latent_name(index))
+def label_latent_axis(axis: Axis, name: str, low: float, span: float) -> None:
+    axis.set_label_text(name)
     crowded = len(number(low + span / 3, span)) > 5
     axis.set_major_locator(MaxNLocator(3 if crowded else 5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: number(value, span)))
@@ -124,18 +153,20 @@ def scatter_codes(
     size = 3 if len(shown) > 500 else 8
     points = axes.scatter(x, y, size, line_style(0)["color"], linewidths=0, rasterized=True)
     if factor is not None:
-        values = encoded.factors[factor]
-        points.set(array=values[shown], cmap="viridis", clim=(values.min(), values.max()), facecolor=None)
+        own = encoded.factors[factor]
+        points.set(array=own.values[shown], cmap=colours_of(own), clim=own.ends, facecolor=None)
         if with_key:
             key = axes.inset_axes((1.06, 0, 0.06, 1))
-            ticks = MaxNLocator(5, integer=factor not in encoded.dataset.continuous_factors)
-            axes.figure.colorbar(points, cax=key, ticks=ticks)
+            ticks = MaxNLocator(5, integer=is_whole(own.values), steps=[1, 2, 3, 5, 6, 10])
+            axes.figure.colorbar(points, cax=key, ticks=ticks, format="{x:.10g}")
+            if own.categories:
+                name_ticks(key.yaxis, own.categories)
             key.set_title(user_text(factor), size="medium")
     for name, axis, latent in zip(("xlim", "ylim"), (axes.xaxis, axes.yaxis), pair, strict=True):
         low, high = encoded.ranges[latent]
         span = high - low or max(abs(low), 1)
         axes.set(**{name: (low - _MARGIN * span, high + _MARGIN * span)})
-        label_latent_axis(axis, latent, low, span)
+        label_latent_axis(axis, encoded.latent_name(latent), low, span)
     axes.set_box_aspect(1)
 
 
@@ -170,18 +201,28 @@ def save_animation(frames: Sequence[Image.Image], path: Path) -> None:
 
 
 def curve_figure(
-    curves: Mapping[str, Floats], styles: Mapping[str, Mapping[str, Any]], caption: str
+    dataset: Dataset,
+    curves: Sequence[tuple[str, Floats]],
+    styles: Mapping[str, Mapping[str, Any]],
+    caption: str,
 ) -> Figure:
-    """Rows of real values: a panel for each title in `curves`, on one scale, with a line for each of `styles`."""
+    """Rows of real values: a panel for each (title, rows), on one scale, with a line for each of `styles`."""
     figure, grid = panels(len(curves), extra_height=0.6, sharey=True)
-    for axes, (title, rows) in zip(grid, curves.items(), strict=True):
+    across = curve_axis(dataset)
+    for axes, (title, rows) in zip(grid, curves, strict=True):
         for row, (label, style) in zip(rows, styles.items(), strict=True):
             axes.plot(
-                row.ravel(), label=label, **{**style, "marker": "o" if row.size <= _FEW_COLUMNS else ""}
+                across.places,
+                row.ravel(),
+                label=label,
+                **{**style, "marker": "o" if row.size <= _FEW_COLUMNS else ""},
             )
         axes.set_title(title, size="medium")
-        axes.set_xlabel("column")
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.set_xlabel(user_text(across.title))
+        axes.xaxis.set_inverted(across.places[0] > across.places[-1])
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=is_whole(across.places), min_n_ticks=1))
+        if across.names:
+            name_ticks(axes.xaxis, across.names)
     named = [line for line in grid[0].lines if not str(line.get_label()).startswith("_")]
     figure.legend(handles=named, title=caption, loc="outside lower center", ncols=min(len(named), 4))
     return figure

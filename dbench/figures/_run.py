@@ -1,6 +1,7 @@
 """What figures are drawn from. Each part is loaded when a figure first needs it."""
 
 import csv
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.evaluation.trained import Unfinished, dataset_of, load_weights, require_same_code
-from dbench.metrics.columns import Floats, cut_into_bins, divide, relabel
+from dbench.metrics.columns import Floats, Indices, cut_into_bins, divide, relabel
 from dbench.metrics.contract import NotApplicable
 from dbench.metrics.information import Entropies
 from dbench.models.contract import Model
@@ -23,12 +24,83 @@ from dbench.networks.features import sharing_features
 from dbench.networks.pixels import to_unit_range
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
+from dbench.results.wording import printable, shortened
 from dbench.training.devices import device_of
 from dbench.training.history import SCORED_ROWS
 
 _ROWS = 5000
 _TAIL = 0.005
 CODE_BINS = 20
+_NUMBERED = re.compile(r"(.*?)((?:^-)?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?)(.*)")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A factor as the user gave it. A dataset keeps class numbers in place of words and of evenly spaced values."""
+
+    name: str
+    values: Floats  # the user's numbers, or places in `categories`; NaN where there is no label
+    categories: tuple[str, ...]
+    is_cyclic: bool
+
+    @property
+    def varies(self) -> bool:
+        return len(np.unique(self.values[~np.isnan(self.values)])) > 1
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """Of its colour scale. A circle goes on for one step, or its last value would look like its first."""
+        levels = np.unique(self.values[~np.isnan(self.values)])
+        if self.categories:
+            return -0.5, len(self.categories) - 0.5
+        return float(levels[0]), float(levels[-1] + self.is_cyclic * np.diff(levels).min())
+
+
+def factors_of(dataset: Dataset, rows: Indices) -> dict[str, Factor]:
+    factors = {}
+    for name, values in zip(dataset.factor_names, dataset.factors[rows].astype(np.float64).T, strict=True):
+        labels = getattr(dataset, "class_labels", {}).get(name, {})
+        known, categories = ~np.isnan(values), ()
+        classes, places = np.unique(values[known], return_inverse=True)
+        if name in getattr(dataset, "categorical_factors", ()):
+            categories = tuple(labels.get(f"{one:.0f}", f"{one:.0f}") for one in classes)
+            values[known] = places
+        elif labels:
+            values[known] = np.array([float(labels[f"{one:.0f}"]) for one in classes])[places]
+        factors[name] = Factor(name, values, categories, name in dataset.cyclic_factors)
+    return factors
+
+
+def sample_name(dataset: Dataset, row: int) -> str:
+    """Its file's name or its id, or else its number."""
+    if not (names := getattr(dataset, "row_names", ())):
+        return f"row {row}"
+    return f"id {names[row]}" if names[row].isdigit() else names[row]
+
+
+@dataclass(frozen=True)
+class CurveAxis:
+    title: str
+    places: Floats
+    names: tuple[str, ...] = ()  # of the places 0, 1, ..., if the columns are named by words
+
+
+def curve_axis(dataset: Dataset) -> CurveAxis:
+    """Columns named by numbers in order, as 400, 402 or "400 nm", "402 nm" are, lie at those numbers."""
+    names, numbers = getattr(dataset, "column_names", ()), np.arange(dataset.image_shape[1], dtype=np.float64)
+    if not any(names):
+        return CurveAxis("column", numbers)
+    parts = [found.groups() for name in names if (found := _NUMBERED.fullmatch(name))]
+    if len(parts) == len(names) and len({(before, after) for before, _, after in parts}) == 1:
+        places = np.array([float(number.replace(",", ".")) for _, number, _ in parts])
+        if np.isfinite(places).all() and set(np.sign(np.diff(places))) in ({1}, {-1}):
+            return CurveAxis(" ".join(word.strip(" _-") for word in parts[0][::2]).strip(), places)
+    return CurveAxis("", numbers, tuple(names))
+
+
+def central_ranges(codes: Floats) -> Floats:
+    """L x 2: the central 99% of each latent, so that one stray code cannot stretch a figure."""
+    return np.quantile(codes, [_TAIL, 1 - _TAIL], axis=0).T
 
 
 class Encoded:
@@ -48,16 +120,17 @@ class Encoded:
 
     @cached_property
     def ranges(self) -> Floats:
-        """L x 2: the central 99% of each latent, so that one stray code cannot stretch a figure."""
-        return np.quantile(self.codes, [_TAIL, 1 - _TAIL], axis=0).T
+        return central_ranges(self.codes)
 
     @cached_property
-    def factors(self) -> dict[str, Floats]:
+    def factors(self) -> dict[str, Factor]:
         """Those that vary, by name."""
-        columns = np.asarray(self.dataset.factors[self.rows], dtype=np.float64).T
-        return {
-            name: one for name, one in zip(self.dataset.factor_names, columns, strict=True) if np.ptp(one)
-        }
+        return {name: one for name, one in factors_of(self.dataset, self.rows).items() if one.varies}
+
+    def latent_name(self, index: int) -> str:
+        """With its factor's name, if the model was trained to put one there."""
+        names = getattr(self.model, "latent_names", ())
+        return f"z{index} ({printable(shortened(names[index], 16))})" if index < len(names) else f"z{index}"
 
     def require_factors(self) -> None:
         if not self.factors:
@@ -76,9 +149,12 @@ class Encoded:
         return pixels / 255 if self.dataset.holds_images else pixels.astype(np.float64)
 
     @sharing_features()
+    def encode_any(self, pixels: np.ndarray) -> Floats:
+        """N x L, or N x K x D for vector latents."""
+        return self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
+
     def encode(self, pixels: np.ndarray) -> Floats:
-        codes = self._call(self.model.encode, to_unit_range(torch.tensor(pixels)))
-        if codes.ndim > 2:
+        if (codes := self.encode_any(pixels)).ndim > 2:
             raise NotApplicable("the model's latents are vectors")
         return codes
 
@@ -151,7 +227,7 @@ def information_shares(encoded: Encoded) -> Floats:
         return relabel(cut_into_bins(values, CODE_BINS) if continuous else values)
 
     entropies = Entropies.count(
-        np.stack([classes(name, values) for name, values in encoded.factors.items()]),
+        np.stack([classes(name, one.values) for name, one in encoded.factors.items()]),
         np.stack([cut_into_bins(code, CODE_BINS) for code in encoded.codes.T]),
     )
     return divide(entropies.mutual, entropies.factors)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from dbench.figures._drawing import colourings, latent_name, scatter_codes, show_mosaic
+from dbench.figures._drawing import colourings, scatter_codes, show_mosaic
 from dbench.figures._run import Encoded, TrainedRun
 from dbench.metrics.columns import Floats
 from dbench.metrics.contract import NotApplicable
@@ -31,7 +31,8 @@ def draw(run: TrainedRun) -> Figure:
         scatter_codes(axes, encoded, (0, 1), name)
         seen = axes.scatter(*grid[~unseen].T, s=12, color="white", edgecolors="black", linewidths=0.7)
         new = axes.scatter(*grid[unseen].T, s=16, marker="s", color=_MARK, edgecolors="black", linewidths=0.5)
-    _show_grid(right.subplots(), cells, unseen)
+    _show_grid(axes := right.subplots(), cells, unseen)
+    axes.set(xlabel=f"{encoded.latent_name(0)} →", ylabel=f"{encoded.latent_name(1)} →")
     labels = ["decoded among training codes", "extrapolated: no training code within half a grid step"]
     figure.legend([seen, new], labels, loc="outside lower center", ncols=2)
     return figure
@@ -47,7 +48,6 @@ def grid_across(codes: Floats, ranges: Floats) -> tuple[Floats, NDArray[np.bool_
 
 def _show_grid(axes: Axes, cells: Floats, unseen: NDArray[np.bool_]) -> None:
     show_mosaic(axes, cells)
-    axes.set(xlabel=f"{latent_name(0)} →", ylabel=f"{latent_name(1)} →")
     for row, column in np.argwhere(unseen):
         corner = (column - 0.47, row - 0.47)
         axes.add_patch(Rectangle(corner, 0.94, 0.94, fill=False, edgecolor=_MARK, linewidth=1.8))

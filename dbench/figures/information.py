@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from dbench.figures._drawing import latent_name, user_text
+from dbench.figures._drawing import user_text
 from dbench.figures._run import CODE_BINS, TrainedRun, information_shares
 
 _MOST_ANNOTATED = 24
@@ -19,7 +19,7 @@ def draw(run: TrainedRun) -> Figure:
     axes = figure.subplots()
     image = axes.imshow(shares, cmap="cividis", vmin=0, vmax=1, aspect="auto", interpolation="none")
     ticks = range(0, latents, -(-latents // _MOST_ANNOTATED))
-    axes.set_xticks(ticks, map(latent_name, ticks))
+    axes.set_xticks(ticks, (encoded.latent_name(latent).replace(" ", "\n", 1) for latent in ticks))
     axes.set_yticks(range(factors), map(user_text, encoded.factors))
     noun = "images" if encoded.dataset.holds_images else "rows"
     axes.set(xlabel=f"latent, in {CODE_BINS} bins, on {len(encoded.rows):,} {noun}", ylabel="factor")

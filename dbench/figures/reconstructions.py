@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dbench.evaluation.representations import scored_rows
-from dbench.figures._drawing import curve_figure, line_style, mosaic_figure
-from dbench.figures._run import Encoded, TrainedRun
+from dbench.figures._drawing import curve_figure, line_style, mosaic_figure, user_text
+from dbench.figures._run import Encoded, TrainedRun, sample_name
 
 _COUNT = 10
 _CURVES = 8
@@ -29,7 +29,7 @@ def draw(run: TrainedRun) -> Figure:
 
 def _draw_curves(encoded: Encoded) -> Figure:
     dataset = encoded.dataset
-    curves: dict[str, np.ndarray] = {}
+    curves: list[tuple[str, np.ndarray]] = []
     splits = {"test": "test" if "test" in dataset.splits else "training"}
     if "oos" in dataset.splits:
         splits["oos"] = "out-of-support"
@@ -37,6 +37,7 @@ def _draw_curves(encoded: Encoded) -> Figure:
         rows = scored_rows(dataset, _CURVES // len(splits), split)
         values = dataset.images(rows)
         pairs = np.stack([encoded.as_decoded(values), encoded.decode(encoded.encode(values))], axis=1)
-        curves |= {f"{label} row {row}": pair for row, pair in zip(rows, pairs, strict=True)}
+        titles = [f"{label}: {user_text(sample_name(dataset, row))}" for row in rows]
+        curves += zip(titles, pairs, strict=True)
     styles = {"data": line_style(0), "reconstruction": line_style(1) | {"linestyle": "--"}}
-    return curve_figure(curves, styles, "Rows chosen at random")
+    return curve_figure(dataset, curves, styles, "Rows chosen at random")

@@ -1,13 +1,15 @@
 """Every latent as one factor moves and the others are held (Figure 5 of Lachapelle et al., 2023)."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
 from dbench.datasets.dataset import Dataset
-from dbench.figures._drawing import latent_name, line_style, panels, user_text
-from dbench.figures._run import Encoded, TrainedRun
+from dbench.figures._drawing import line_style, name_ticks, panels, user_text
+from dbench.figures._run import Encoded, Factor, TrainedRun, factors_of
 from dbench.metrics.columns import Floats, divide
 from dbench.metrics.contract import NotApplicable
 
@@ -22,22 +24,28 @@ def draw(run: TrainedRun) -> Figure:
     encoded = run.encoded
     encoded.require_factors()
     sweeps = {name: sweep(encoded, name) for name in encoded.factors}
-    sweeps = {name: one for name, one in sweeps.items() if len(one[0]) > 1}
+    sweeps = {name: one for name, one in sweeps.items() if one[0].varies}
     if not sweeps:
         raise NotApplicable("the dataset has no images that differ in one factor alone")
     mean, spread = encoded.codes.mean(axis=0), encoded.codes.std(axis=0)
     shown = np.sort(np.argsort(-spread)[:_MOST_LINES])
     columns = min(_LEGEND_COLUMNS, len(sweeps) + 1)
     figure, grid = panels(len(sweeps), extra_height=0.2 + 0.2 * len(shown) / columns, sharey=True)
-    for axes, (name, (values, pixels)) in zip(grid, sweeps.items(), strict=True):
+    for axes, (name, (factor, pixels)) in zip(grid, sweeps.items(), strict=True):
         responses = divide(encoded.encode(pixels) - mean, spread)
         for index, latent in enumerate(shown):
-            axes.plot(values, responses[:, latent], markevery=1 + len(values) // 16, **line_style(index))
+            every = 1 if factor.categories else 1 + len(pixels) // 16
+            style = line_style(index) | (
+                {"linestyle": "none"} if factor.categories else {}
+            )  # they have no order
+            axes.plot(factor.values, responses[:, latent], markevery=every, **style)
+        if factor.categories:
+            name_ticks(axes.xaxis, factor.categories)
         axes.set_xlabel(user_text(name))
     figure.supylabel("latent, standardised", size="medium")
     figure.legend(
         [Line2D([], [], **line_style(index)) for index in range(len(shown))],
-        [f"{latent_name(latent)} (sd {spread[latent]:.2g})" for latent in shown],
+        [f"{encoded.latent_name(latent)} (sd {spread[latent]:.2g})" for latent in shown],
         title=f"The {len(shown)} of {len(spread)} latents that vary most"
         if len(shown) < len(spread)
         else None,
@@ -47,15 +55,15 @@ def draw(run: TrainedRun) -> Figure:
     return figure
 
 
-def sweep(encoded: Encoded, name: str) -> tuple[Floats, np.ndarray]:
+def sweep(encoded: Encoded, name: str) -> tuple[Factor, np.ndarray]:
     """Rising values of one factor and their images, which agree in every other factor."""
     dataset = encoded.dataset
     column = dataset.factor_names.index(name)
     if hasattr(dataset.pixels, "render"):
         path = _path_within_support(dataset.factors[encoded.rows], column)
-        return path[:, column], dataset.pixels.render(path)
+        return replace(encoded.factors[name], values=path[:, column]), dataset.pixels.render(path)
     rows = _longest_stored_path(dataset, encoded.rows, column)
-    return dataset.factors[rows, column], dataset.images(rows)
+    return factors_of(dataset, rows)[name], dataset.images(rows)
 
 
 def _path_within_support(factors: Floats, column: int) -> Floats:

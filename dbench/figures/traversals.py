@@ -16,7 +16,6 @@ from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.figures._drawing import (
     curve_figure,
-    latent_name,
     line_style,
     mosaic,
     mosaic_figure,
@@ -76,7 +75,7 @@ def save_traversal(model: Model, dataset: Dataset, path: str | Path) -> None:
 
 def _figure(encoded: Encoded, cells: Floats) -> Figure:
     labels = [
-        f"{latent_name(latent)}\n{number(low, high - low)} to {number(high, high - low)}"
+        f"{encoded.latent_name(latent)}\n{number(low, high - low)} to {number(high, high - low)}"
         for latent, (low, high) in enumerate(encoded.ranges)
     ]
     caption = "Each latent across the central 99% of its values, the others held"
@@ -86,7 +85,7 @@ def _figure(encoded: Encoded, cells: Floats) -> Figure:
     names = ["lowest", *(f"_{step}" for step in range(1, _STEPS - 1)), "highest"]
     colours = colormaps["viridis"](np.linspace(0, 0.9, _STEPS))
     styles = {name: line_style(0) | {"color": colour} for name, colour in zip(names, colours, strict=True)}
-    return curve_figure(dict(zip(labels, cells, strict=True)), styles, caption)
+    return curve_figure(encoded.dataset, list(zip(labels, cells, strict=True)), styles, caption)
 
 
 def _plotted(encoded: Encoded, cells: Floats, dots_per_inch: int) -> Image.Image:
@@ -106,5 +105,5 @@ def _frame(images: Floats) -> Image.Image:
     for latent, tile in enumerate(tiles):
         left, top = latent % across * width, latent // across * height
         frame.paste(tile, (left, top + _CAPTION_HEIGHT))
-        ImageDraw.Draw(frame).text((left + 2, top + 2), latent_name(latent), fill="black")
+        ImageDraw.Draw(frame).text((left + 2, top + 2), f"z{latent}", fill="black")
     return frame

@@ -1,8 +1,11 @@
 import importlib
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
@@ -19,9 +22,11 @@ from dbench.figures import (
     responses,
     traversals,
 )
-from dbench.figures._drawing import as_rgb, number, save_figure
-from dbench.figures._run import Encoded
+from dbench.figures._drawing import as_rgb, number, save_figure, scatter_codes
+from dbench.figures._run import Encoded, TrainedRun, curve_axis
 from dbench.metrics.contract import NotApplicable
+from dbench.results.store import RunFolder
+from tests.figures import specimens
 
 MATHTEXT = r"_$\nope{$"
 
@@ -130,10 +135,10 @@ def test_only_a_factors_own_latent_responds(known_run):
 @pytest.mark.parametrize("column", range(4))
 def test_the_balls_are_swept_without_colliding(known_run, column):
     dataset = load_dataset("balls-block")
-    values, pixels = responses.sweep(
+    factor, pixels = responses.sweep(
         Encoded(known_run().encoded.model, dataset), dataset.factor_names[column]
     )
-    assert values[[0, -1]] == pytest.approx([0.1, 0.9], abs=0.01)
+    assert factor.values[[0, -1]] == pytest.approx([0.1, 0.9], abs=0.01)
     teal = (pixels == (2, 156, 154)).all(-1).sum((1, 2))
     assert teal[2:-2].min() > 0.95 * teal.max()
 
@@ -223,3 +228,52 @@ def test_a_traversal_of_real_values_is_not_clipped(real_values, tmp_path):
 def test_what_needs_images_says_so(real_values, draw):
     with pytest.raises(NotApplicable, match="real values, not images"):
         draw(real_values)
+
+
+def own_run(model, source, *flags):
+    folder = RunFolder(Path(specimens.trained(model, source, *flags)[0]) / "seed-0")
+    return TrainedRun(folder, folder.read(), source)
+
+
+def test_plots_use_the_users_own_names_and_values(tmp_path):
+    run = own_run("exact", specimens.write_spectra(tmp_path / "spectra.csv"), "--protocol", "components")
+    names = [name[:17] + "..." if len(name) > 20 else name for name in specimens.SPECIMENS]
+    by_specimen, by_angle = responses.draw(run).axes
+    ticks = [label.get_text() for label in by_specimen.get_xticklabels()]
+    assert [ticks[place] for place in by_specimen.lines[0].get_ydata().argsort()] == names
+    assert by_angle.lines[0].get_xdata().tolist() == list(specimens.ANGLES)
+
+    by_specimen, by_angle = Figure().subplots(2)
+    scatter_codes(by_specimen, run.encoded, (0, 1), "specimen")
+    key, points = by_specimen.child_axes[0].get_yticklabels(), by_specimen.collections[0]
+    shown = {
+        (key[int(value)].get_text(), round(x))
+        for value, (x, _) in zip(points.get_array(), points.get_offsets(), strict=True)
+    }
+    assert shown == set(zip(names, (0, 120, 240), strict=True))
+    scatter_codes(by_angle, run.encoded, (0, 1), specimens.ANGLE)
+    assert by_angle.collections[0].get_clim() == (-60, 75)
+
+    for axes in reconstructions.draw(run).axes:
+        assert axes.get_title().startswith("training: <b onclick") and axes.get_xlabel() == "nm"
+        assert axes.lines[0].get_xdata().tolist() == specimens.WAVELENGTHS
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ((), ("column", [0, 1, 2], ())),
+        (("4000,5", "3998", "1e3"), ("", [4000.5, 3998, 1000], ())),
+        (("-1 ppm", "0 ppm", "2.5 ppm"), ("ppm", [-1, 0, 2.5], ())),
+        (("band-1", "band-2", "band-4"), ("band", [1, 2, 4], ())),
+        (("1", "3", "2"), ("", [0, 1, 2], ("1", "3", "2"))),
+        (("Al2O3", "SiO3", "Mg4"), ("", [0, 1, 2], ("Al2O3", "SiO3", "Mg4"))),
+    ],
+)
+def test_columns_are_an_axis_only_if_their_names_are_numbers_in_order(names, expected):
+    axis = curve_axis(SimpleNamespace(column_names=names, image_shape=(1, 3, 1)))
+    assert (axis.title, axis.places.tolist(), axis.names) == expected
+
+
+def test_the_last_value_of_a_cyclic_factor_is_not_coloured_as_its_first(known_run):
+    assert known_run(cyclic_factors=("a",)).encoded.factors["a"].ends == (0, 9)
