@@ -153,12 +153,12 @@ class Latents:
         return own is not None and self.verdicts[own["name"]].kind in (OWN, SHARED)
 
     def remarks(self, latent: int) -> Iterator[str]:
-        for name in getattr(self._encoded.model, "latent_names", ())[latent : latent + 1]:
+        for name in self._encoded.model.latent_names[latent : latent + 1]:
             yield f"It was trained with labels to hold “{name}”."
         if remark := self._courses[latent].remark:
             yield remark
         if self._is_angle[latent] and _NEARLY_A_TURN <= np.ptp(self.ranges[latent]) <= 1:
-            yield "It goes round a circle, so its two ends are neighbours."
+            yield "The latent goes round a circle, so its two ends are neighbours."
         if self._is_ignored(latent):
             yield "The model all but ignores it when it redraws a sample."
 
@@ -245,7 +245,7 @@ class Latents:
             return " (partly)", f"{together}, so that factor is spread over several."
         if share >= _MOSTLY:
             return " (again)", f"That factor is matched to another latent. {together}."
-        return " (a trace)", f"{together}."
+        return " (partly)", f"{together}."
 
     def _trend(self, latent: int, name: str) -> str:
         if (factor := self._labels[name]).categories or factor.is_cyclic:

@@ -129,7 +129,7 @@ class Encoded:
 
     def latent_name(self, index: int) -> str:
         """With its factor's name, if the model was trained to put one there."""
-        names = getattr(self.model, "latent_names", ())
+        names = self.model.latent_names
         return f"z{index} ({printable(shortened(names[index], 16))})" if index < len(names) else f"z{index}"
 
     def require_factors(self) -> None:

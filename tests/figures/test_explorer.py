@@ -203,5 +203,11 @@ def test_more_images_and_larger_ones_stay_within_the_budget(known_run, monkeypat
 
 
 def test_ids_that_are_paths_lose_their_folders_and_controls():
-    names = ["/home/ada/scans/a.png", r"C:\Users\ada\b.png", "train/c.png", "CD4+/CD8-/CD3", "gnp\u202e.\udcff"]
+    names = [
+        "/home/ada/scans/a.png",
+        r"C:\Users\ada\b.png",
+        "train/c.png",
+        "CD4+/CD8-/CD3",
+        "gnp\u202e.\udcff",
+    ]
     assert _explorer._plain(names) == ["a.png", "b.png", "train/c.png", "CD4+/CD8-/CD3", "gnp\ufffd.\ufffd"]
