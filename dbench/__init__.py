@@ -21,6 +21,7 @@ _HOMES = {
     "Representation": "metrics.representation",
     "Score": "metrics.contract",
     "ScoreWarning": "errors",
+    "add_row": "contributing.own_loop",
     "cross_entropy": "networks.pixels",
     "encode": "api",
     "evaluate": "api",

@@ -33,14 +33,17 @@ def execute(arguments: argparse.Namespace) -> int:
         load_plugin(plugin)
     rows, problems = inspect_records(arguments.results)
     runs = [(row, record) for row in rows for record in row.records]
+    # Those trained elsewhere cannot be repeated. With no others, the attempt says why.
+    own = [row for row in rows if not row.spec.trained_elsewhere] or rows
     # A seed that is called failed is rescored too, if it left weights.
     to_rescore = [
         claim_of(row, record)
-        for row, record in runs
+        for row in own
+        for record in row.records
         if arguments.rescore and (record["status"] == "ok" or row.folder_of(record).weights.exists())
     ]
-    to_retrain = [whole_row(row) for row in rows if arguments.retrain in row.seeds]
-    if arguments.retrain is not None and len(to_retrain) < len(rows) and not problems:
+    to_retrain = [whole_row(row) for row in own if arguments.retrain in row.seeds]
+    if arguments.retrain is not None and len(to_retrain) < len(own) and not problems:
         raise InputError(f"Not every row has a seed {arguments.retrain}. Choose another, or fewer rows.")
     print(f"Records that are sound: {len(runs)}.")
     for problem in problems:

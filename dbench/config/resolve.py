@@ -67,14 +67,14 @@ _LATENT_SIZE_WITHOUT_FACTORS = 10
 
 
 def resolve(
-    model: str,
+    model: str | Entry,
     dataset: str,
     protocol: str,
     user_layers: Sequence[Layer] = (),
     metrics: str | Sequence[str] | None = None,
 ) -> RunSpec:
     """The settings of one leaderboard row. No data is read: `with_data` completes the result."""
-    entry = _model_entry(model)
+    entry = _model_entry(model) if isinstance(model, str) else model
     dataset_name = DATASETS.spell(dataset) if dataset in DATASETS else dataset
     published = [*protocol_layers(dataset_name, protocol), built_in_layer("models", entry.name)]
     scopes = Scopes(entry.name, dataset_name, protocol)

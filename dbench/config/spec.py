@@ -103,7 +103,7 @@ class RunSpec:
     """
 
     # name, version, source_digest, supervision, settings, overrides; only where they apply, takes_steps (False),
-    # weights_digest, and the labels and factors that it sees
+    # weights_digest, trained_elsewhere, and the labels and factors that it sees
     model: Mapping[str, Any]
     dataset: Mapping[str, Any]  # name, fingerprint, settings, overrides
     protocol: Mapping[str, Any]  # name, custom, overrides
@@ -137,6 +137,11 @@ class RunSpec:
         return self.evaluation.get("reduction")
 
     @property
+    def trained_elsewhere(self) -> bool:
+        """Then there are no weights, and the networks and training here only say which table it stands in."""
+        return "trained_elsewhere" in self.model
+
+    @property
     def steps(self) -> int:
         """The protocol's, unless the model takes none."""
         return self.training["steps"] if self.model.get("takes_steps", True) else 0
@@ -145,7 +150,11 @@ class RunSpec:
     def configuration_id(self) -> str:
         """Shared by the seeds of one leaderboard row. Stored results depend on this recipe: never change it."""
         sections = self.sections()
-        given = [name for name in ("weights_digest", "labels", "factors") if name in self.model]
+        given = [
+            name
+            for name in ("weights_digest", "labels", "factors", "trained_elsewhere")
+            if name in self.model
+        ]
         return digest(
             {
                 "model": _pick(sections["model"], "name", "version", "source_digest", "settings", *given),

@@ -7,6 +7,7 @@ import math
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ def load_dataset(name: str | Path, /, **settings: Any) -> Dataset:
     dataset = _make(entry, _share(entry.target, resolved)) if entry else _open_user_dataset(name)
     for adjust in _ADJUSTMENTS:
         dataset = adjust(dataset, **_share(adjust, resolved))
+    source = portable_source(name) if isinstance(name, str) else str(name.expanduser().absolute())
+    object.__setattr__(dataset, "reload", partial(load_dataset, source, **settings))
     return dataset
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from dbench.errors import InputError
 
 SPLIT_NAMES = ("train", "validation", "test", "oos")
 
@@ -66,6 +69,8 @@ class Dataset:
     # A built-in's factors whose classes have no order, each with the names of its classes if they have any.
     # The metrics from papers do not read this: as published, they take class indices for numbers.
     categories: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # The call of `load_dataset` that gave it. A changed copy has none.
+    reload: "partial[Dataset] | None" = field(default=None, init=False, repr=False)
 
     def __len__(self) -> int:
         return self.pixels.shape[0]
@@ -102,6 +107,11 @@ class Dataset:
         """Those of `rows` whose factors are known."""
         return rows[~np.isnan(self.factors[rows, :1]).any(axis=1)]
 
+    def label_rows(self, count: int) -> NDArray[np.intp]:
+        """The training rows whose labels a model sees, if it sees `count`. Fewer are always among more."""
+        # Scoring draws from the other end of this order.
+        return np.sort(np.random.default_rng(0).permutation(self.labelled(self.training_rows))[::-1][:count])
+
     @property
     def scorable_rows(self) -> NDArray[np.intp]:
         """The labelled rows of the test split, or those of the training set if it has none."""
@@ -124,6 +134,31 @@ class Dataset:
     def images(self, indices: ArrayLike | Sequence[int]) -> NDArray[Any]:
         """A copy of those rows, N x H x W x C: uint8, or float32 for real values."""
         return np.asarray(self.pixels[np.atleast_1d(np.asarray(indices, dtype=np.intp))])
+
+    def torch(self, split: str = "train", *, labels: bool | int = False) -> Any:
+        """One split as a `torch.utils.data.Dataset` of images: float32 in [0, 1], C x H x W.
+
+        With `labels`, the items are (image, factors). True gives every labelled row of the split, and a
+        number gives the training rows whose labels `s2_vae` sees at that count.
+        """
+        from dbench.datasets.torch_rows import TorchRows
+
+        splits = {"train": self.training_rows, **self.splits}
+        if split not in splits:
+            raise InputError(f"{self.name} has no split {split!r}. Choose from: {', '.join(splits)}.")
+        if labels is False:
+            return TorchRows(self, splits[split], with_factors=False)
+        rows = self.labelled(splits[split])
+        if not self.factor_names or not len(rows):
+            raise InputError(f"The {split} split of {self.name} has no labels. Leave out `labels`.")
+        if labels is not True:
+            if split != "train" or not isinstance(labels, int | np.integer) or not 0 < labels <= len(rows):
+                raise InputError(
+                    f"`labels` is True, or for the train split a count. The {split} split of {self.name} has "
+                    f"{len(rows):,} labelled rows, and {labels!r} were asked for."
+                )
+            rows = self.label_rows(labels)
+        return TorchRows(self, rows, with_factors=True)
 
 
 def grid_factors(sizes: Sequence[int]) -> NDArray[np.int64]:

@@ -42,12 +42,12 @@ def describe_labels(model: Mapping[str, Any], dataset: Dataset, scored: int) -> 
         count -= min(scored, max(MIN_ROWS, int(_SCORED_SHARE * count)))
     if model["supervision"] == FEW_LABELS:
         count = model["settings"].get("labels") or min(USUAL_COUNT, count)
-    rows = seen_rows(dataset, count := max(0, count))
+    rows = dataset.label_rows(count := max(0, count))
     factors = [_factor(dataset, name, rows)._asdict() for name in dataset.factor_names] if len(rows) else []
     return {"labels": count, "factors": factors}
 
 
-def require_labels(model: Mapping[str, Any], dataset: Dataset) -> None:
+def require_labels(model: Mapping[str, Any], dataset: Dataset, setting: str) -> None:
     count, labelled = model["labels"], len(_labelled(dataset))
     most = labelled if _has_test_labels(dataset) else labelled - MIN_ROWS
     if not labelled:
@@ -62,20 +62,12 @@ def require_labels(model: Mapping[str, Any], dataset: Dataset) -> None:
         have += f", and {MIN_ROWS} or more must be left to score it on"
     if most < 1:
         raise InputError(f"It trains on labels, but {have}. Label more.")
-    raise InputError(
-        f"It asks for {count:,} labels, but {have}. Bind {model['name']}.labels to {most} or less, or leave it out."
-    )
-
-
-def seen_rows(dataset: Dataset, count: int) -> Rows:
-    """The same for every model and seed. A smaller count gives some of a larger one's rows."""
-    # Scoring draws from the other end of this order.
-    return np.sort(np.random.default_rng(0).permutation(_labelled(dataset))[::-1][:count])
+    raise InputError(f"It asks for {count:,} labels, but {have}. Set {setting} to {most} or less.")
 
 
 def unseen(dataset: Dataset, rows: Rows, model: Mapping[str, Any]) -> Rows:
     """Those of `rows` whose labels the model did not see. On the others, a score would measure its memory."""
-    return rows[~np.isin(rows, seen_rows(dataset, model["labels"]))] if "labels" in model else rows
+    return rows[~np.isin(rows, dataset.label_rows(model["labels"]))] if "labels" in model else rows
 
 
 def scoring_notice(dataset: Dataset, model: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -15,8 +15,8 @@ from torch import nn
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.evaluation.representations import in_batches, represent, scored_rows
-from dbench.evaluation.scores import SPLIT_PREFIXES, encoded_splits, new_notices
+from dbench.evaluation.representations import in_batches, represent
+from dbench.evaluation.scores import SPLIT_PREFIXES, new_notices, scored_splits
 from dbench.hashing import stream_seed
 from dbench.metrics.api import MetricFailure, log_omissions, with_settings
 from dbench.metrics.contract import DEFAULT_METRICS, HELD_OUT_METRIC, REFITTED, is_refitted
@@ -28,6 +28,15 @@ from dbench.training.batches import read_images
 from dbench.training.devices import full_float32, keeping_random_state, set_random_state
 
 Inputs = Literal["torch", "numpy", "uint8"]
+
+
+class OwnCodes(NamedTuple):
+    """What a user's encoder gave, by split."""
+
+    codes: dict[str, np.ndarray]
+    raw_codes: dict[str, np.ndarray | None]
+    blocks: tuple[tuple[int, ...], ...] | None
+    notices: list[str]
 
 
 def score_encoder(
@@ -56,38 +65,16 @@ def score_encoder(
     An encoder that samples gets a `ScoreWarning`; `seed` fixes its draws, and the caller's generators are kept.
     Nothing is decoded: for `mse`, use `dbench.evaluate`.
     """
-    if inputs not in (None, "torch", "numpy", "uint8"):
-        raise InputError(f"inputs must be 'torch', 'numpy' or 'uint8', not {inputs!r}.")
-    if min(rows, batch_size) < 1:
-        raise InputError(f"rows and batch_size must be at least 1, not {rows} and {batch_size}.")
+    if rows < 1:
+        raise InputError(f"rows must be at least 1, not {rows}.")
     check_reduction(reduction, reduced_size)
     data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
     usual = (*DEFAULT_METRICS, HELD_OUT_METRIC) if "oos" in data.splits else DEFAULT_METRICS
     chosen_metrics = with_settings(select_metrics(usual if metrics is None else metrics), settings or {})
-    owner = getattr(encoder, "__self__", encoder)
-    module = owner if isinstance(owner, nn.Module) else nn.Module()
-    inputs = inputs or ("torch" if module is owner else "numpy")
-    function = encoder.encode if isinstance(encoder, Model) else encoder
-    device = next(module.parameters(), torch.empty(0)).device
-    splits = {split: scored_rows(data, rows, split) for split in encoded_splits(data)}
-    batches = {split: list(in_batches(chosen, batch_size)) for split, chosen in splits.items()}
-    with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
-        parts = {
-            split: [_encode(function, data, batch, inputs, device) for batch in own]
-            for split, own in batches.items()
-        }
-        again = _encode(function, data, batches["test"][0], inputs, device)
-        raw_codes = {}
-        if isinstance(module, Model) and function == module.encode:
-            raw_codes = {split: _raw_codes(module, data, own, device) for split, own in batches.items()}
-    notices = [data.labelling_notice] if data.labelling_notice else []
-    if _differ(parts["test"][0], again):
-        notices.append(
-            "The encoder gives other codes for the same images, so it samples, and its noise lowers the scores. "
-            "Return the means, with dropout off. `seed` fixes the draws of the global generators only."
-        )
-    encoded = {split: (splits[split], np.concatenate(own)) for split, own in parts.items()}
-    blocks = module.latent_blocks if isinstance(module, Model) else None
+    splits = scored_splits(data, rows, _method_on(data, encoder))
+    own = encode_with(encoder, data, splits, seed, inputs, batch_size)
+    notices, blocks = [*filter(None, [data.labelling_notice]), *own.notices], own.blocks
+    encoded = {split: (splits[split], own.codes[split]) for split in splits}
     reduce = partial(
         reduced, blocks=blocks, method=reduction, size=reduced_size, usual_size=len(data.factor_names)
     )
@@ -95,7 +82,7 @@ def score_encoder(
     for split, prefix in SPLIT_PREFIXES.items():
         if split in encoded:
             training = encoded.get("train", encoded["test"]) if prefix else None
-            given = represent(data, *encoded[split], reduce, training, raw_codes=raw_codes.get(split))
+            given = represent(data, *encoded[split], reduce, training, raw_codes=own.raw_codes.get(split))
             report = score_representation(given, chosen_metrics, seed)
             for field in ("scores", "skipped", "failed"):
                 getattr(whole, field).update({prefix + k: v for k, v in getattr(report, field).items()})
@@ -107,6 +94,55 @@ def score_encoder(
     if whole.failed:
         raise MetricFailure(whole)
     return whole.scores
+
+
+def _method_on(dataset: Dataset, encoder: Callable[..., Any]) -> Mapping[str, Any]:
+    """The "model" section of a loaded run that can have seen this data's labels, and is not to be scored on them."""
+    model = getattr(encoder, "__self__", encoder)
+    if (
+        not isinstance(model, Model)
+        or tuple(one.name for one in model.context.factors) != dataset.factor_names
+    ):
+        return {}
+    fits = model.context.training_size == len(dataset.training_rows)
+    return model.context.method if fits else {}
+
+
+def encode_with(
+    encoder: Callable[..., Any],
+    dataset: Dataset,
+    splits: Mapping[str, np.ndarray],
+    seed: int,
+    inputs: Inputs | None,
+    batch_size: int,
+) -> OwnCodes:
+    if inputs not in (None, "torch", "numpy", "uint8"):
+        raise InputError(f"inputs must be 'torch', 'numpy' or 'uint8', not {inputs!r}.")
+    if batch_size < 1:
+        raise InputError(f"batch_size must be at least 1, not {batch_size}.")
+    owner = getattr(encoder, "__self__", encoder)
+    module = owner if isinstance(owner, nn.Module) else nn.Module()
+    inputs = inputs or ("torch" if module is owner else "numpy")
+    function = encoder.encode if isinstance(encoder, Model) else encoder
+    device = next(module.parameters(), torch.empty(0)).device
+    batches = {split: list(in_batches(chosen, batch_size)) for split, chosen in splits.items()}
+    with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
+        parts = {
+            split: [_encode(function, dataset, batch, inputs, device) for batch in own]
+            for split, own in batches.items()
+        }
+        again = _encode(function, dataset, batches["test"][0], inputs, device)
+        raw_codes = {}
+        if isinstance(module, Model) and function == module.encode:
+            raw_codes = {split: _raw_codes(module, dataset, own, device) for split, own in batches.items()}
+    notices = []
+    if _differ(parts["test"][0], again):
+        notices.append(
+            "The encoder gives other codes for the same images, so it samples, and its noise lowers the scores. "
+            "Return the means, with dropout off. `seed` fixes the draws of the global generators only."
+        )
+    codes = {split: np.concatenate(own) for split, own in parts.items()}
+    return OwnCodes(codes, raw_codes, module.latent_blocks if isinstance(module, Model) else None, notices)
 
 
 def _raw_codes(model: Model, dataset: Dataset, batches: list[np.ndarray], device: torch.device) -> Any:

@@ -33,7 +33,7 @@ def outstanding_metrics(record: Record, metrics: MetricSettings) -> dict[str, Ma
 
 
 def encode_splits(model: Model, dataset: Dataset, limit: int) -> dict[str, Encoded]:
-    splits = _scored_splits(dataset, limit, model.context.method)
+    splits = scored_splits(dataset, limit, model.context.method)
     return {split: encode_rows(model, dataset, rows) for split, rows in splits.items()}
 
 
@@ -46,7 +46,7 @@ def encoded_splits(dataset: Dataset) -> list[str]:
     return ["test", "oos", "train"] if is_apart else ["test", "oos"]
 
 
-def _scored_splits(dataset: Dataset, limit: int, method: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def scored_splits(dataset: Dataset, limit: int, method: Mapping[str, Any]) -> dict[str, np.ndarray]:
     splits = {split: scored_rows(dataset, limit, split) for split in encoded_splits(dataset)}
     return splits | {"test": unseen(dataset, splits["test"], method)}
 
@@ -73,7 +73,7 @@ def add_scores(
             "skipped": {},
             "failed": {},
         }
-    splits = _scored_splits(dataset, record["evaluation"]["rows"], record["model"]) if metrics else {}
+    splits = scored_splits(dataset, record["evaluation"]["rows"], record["model"]) if metrics else {}
     labelling = scoring_notice(dataset, record["model"])
     known = {
         split: (rows, (encoded or {}).get(split) or encode_rows(model, dataset, rows))

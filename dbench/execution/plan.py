@@ -1,5 +1,6 @@
 """A request to a list of jobs. Everything that can be refused is refused here, before any training."""
 
+import logging
 import math
 import re
 from collections import defaultdict
@@ -155,11 +156,15 @@ def scoring_jobs(
     folders: Sequence[RunFolder], metrics: str | Sequence[str], dataset: str | Path | None
 ) -> list[Job]:
     names, jobs, checked = select_metrics(metrics), [], set()
+    elsewhere = set()
     for folder in folders:
         spec = RunSpec.from_record(folder.read() or {})
         source = spec.dataset["name"] if dataset is None else str(dataset)
         job = Job(replace(spec, metrics=stored_metric_settings(spec, names)), source, folder)
         if job.state() == "score":
+            if spec.trained_elsewhere:
+                elsewhere.add(spec.model["name"])
+                continue
             if not folder.weights.exists():
                 raise InputError(
                     f"{folder.weights} is missing, so that run cannot be scored. Train it again."
@@ -169,6 +174,14 @@ def scoring_jobs(
                 require_current_code(spec, folder)
                 dataset_of(spec, dataset)
         jobs.append(job)
+    if elsewhere:
+        cause = (
+            f"No scores are added to {', '.join(sorted(elsewhere))}: dbench has no weights of what was trained "
+            "elsewhere. Call dbench.add_row again with these metrics."
+        )
+        if not jobs:
+            raise InputError(cause)
+        logging.getLogger(__name__).warning("%s", cause)
     return jobs
 
 

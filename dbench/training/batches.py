@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 from dbench.datasets.cache import cached_array, cached_images
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.few_labels import seen_rows
 from dbench.datasets.groupings import Grid, Grouping
 from dbench.errors import InputError
 from dbench.hashing import digest, stream_seed
@@ -168,7 +167,7 @@ class DeviceImages:
         return (Labelled(batch, *draw) for batch, draw in zip(batches, draws, strict=False))
 
     def _labelled(self, context: Context, seed: int, first_step: int) -> Iterator[tuple[Tensor, Tensor]]:
-        positions = np.flatnonzero(np.isin(self._rows, seen_rows(self._dataset, context.method["labels"])))
+        positions = np.flatnonzero(np.isin(self._rows, self._dataset.label_rows(context.method["labels"])))
         low, span = np.array([(factor.low, factor.span) for factor in context.factors]).T
         shares = ((self._dataset.factors[self._rows[positions]] - low) / span).astype(np.float32)
         size = context.training.batch_size

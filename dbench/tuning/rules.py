@@ -1,7 +1,7 @@
 """The rules that judge a trial: one of the scores, which uses the labels, or UDR, which does not."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import unseen
 from dbench.errors import InputError, suggest
 from dbench.evaluation.references import informative_codes, udr
 from dbench.evaluation.representations import NonFiniteOutput, represent_model, scored_rows
@@ -84,16 +85,16 @@ def _agreements(jobs: Sequence[Job], dataset: Dataset, rows: Rows) -> dict[int, 
     )
 
 
-def judging_rows(dataset: Dataset, limit: int) -> tuple[str, Rows]:
+def judging_rows(dataset: Dataset, limit: int, model: Mapping[str, Any] = {}) -> tuple[str, Rows]:
     """The name of the rows that trials are judged on, and at most `limit` of them.
 
     They are the first labelled ones, of validation, test and training, that the winner's scores will not rest on.
-    A choice among trials is itself a fit, and would flatter those scores.
+    A choice among trials is itself a fit, and would flatter those scores. Nor do rows count whose labels `model` sees.
     """
-    reported = scored_rows(dataset, limit)
+    reported = unseen(dataset, scored_rows(dataset, limit), model)
     for split in ("validation", "test", "train"):
         rows = dataset.training_rows if split == "train" else dataset.splits.get(split, reported)
-        spare = np.setdiff1d(dataset.labelled(rows), reported)
+        spare = unseen(dataset, np.setdiff1d(dataset.labelled(rows), reported), model)
         # A few left over would choose by their noise. A validation split is the user's own choice.
         if len(spare) >= (MIN_ROWS if split == "validation" else max(MIN_ROWS, len(reported) / 10)):
             name = split if split == "validation" else f"unreported {split}"

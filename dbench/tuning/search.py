@@ -16,7 +16,7 @@ from typing import Any
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Layer
 from dbench.config.paths import hidden
-from dbench.config.resolve import resolve
+from dbench.config.resolve import resolve, with_data
 from dbench.config.spec import RunSpec, plain
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
@@ -99,7 +99,8 @@ class Search:
 
     @cached_property
     def judged_on(self) -> tuple[str, Rows]:
-        return judging_rows(self.dataset, self.order.spec.evaluation["rows"])
+        spec = with_data(self.order.spec, self.dataset)
+        return judging_rows(self.dataset, spec.evaluation["rows"], spec.model)
 
     def keep_best(self, count: int) -> None:
         """Fewest failures first, then the best mean. A tie goes to the earlier trial."""

@@ -8,9 +8,10 @@ import torch
 
 import dbench
 from dbench.cli.main import main
-from dbench.datasets.few_labels import seen_rows, unseen
+from dbench.datasets.few_labels import unseen
 from dbench.evaluation.representations import scored_rows
 from dbench.training.loop import Trainer
+from dbench.tuning.rules import judging_rows
 from tests.support import CPU, grid_dataset, model_for, spec_for, trained, training_images
 
 
@@ -92,6 +93,8 @@ def test_where_there_is_room_the_usual_rows_are_scored(name, count):
     scored = scored_rows(dataset, spec.evaluation["rows"])
     assert spec.model["labels"] == count and len(scored) == 500
     np.testing.assert_array_equal(unseen(dataset, scored, spec.model), scored)
+    judged = judging_rows(dataset, 500, spec.model)[1]
+    assert len(judged) == 500 and not np.isin(judged, dataset.label_rows(count)).any()
 
 
 def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
@@ -100,7 +103,7 @@ def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
     with pytest.warns(dbench.ScoreWarning, match="saw the labels of 150|only 50 samples"):
         (record,) = dbench.run("s2_vae", "cells", protocol="smoke", steps=2, metrics="mig", out=tmp_path)
     assert record["model"]["labels"] == 150 and record["metrics"]["mig"]["rows"] == {"test": 50}
-    assert not np.isnan(dataset.factors[seen_rows(dataset, 150)]).any()
+    assert not np.isnan(dataset.factors[dataset.label_rows(150)]).any()
     model = dbench.load_model(next(tmp_path.glob("cells/*/*/seed-0")))
     assert model.latent_names == ("a", "b", "c") and model.encode(dataset.images([0])).shape == (1, 5)
 
@@ -109,7 +112,7 @@ def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
     ("dataset", "binding", "message"),
     [
         (partly_labelled(200), "s2_vae.labels=1000", "only 200 training images have labels"),
-        (partly_labelled(200), "s2_vae.labels=200", "Bind s2_vae.labels to 190 or less"),
+        (partly_labelled(200), "s2_vae.labels=200", "Set s2_vae.labels to 190 or less"),
         (partly_labelled(10), "s2_vae.beta=2", "Label more"),
         (
             replace(grid_dataset(), factors=np.empty((144, 0)), factor_names=()),
