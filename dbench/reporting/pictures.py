@@ -79,7 +79,7 @@ def span_boxplots(span: Span) -> Boxplots:
         ]
         for one in columns
     ]
-    shown = defaultdict(list)
+    shown: dict[str, list[float]] = defaultdict(list)
     for one, own in zip(columns, values, strict=True):
         shown[one.column.metric] += [value for seeds in own for value in seeds]
     panels = [
@@ -131,7 +131,7 @@ def _panel(
         for seeds in values
     ]
     return Panel(
-        _within(heading, 36),
+        _within(heading, 52),
         [((one - low) / (high - low), f"{10.0**one if is_log else one:g}") for one in ticks],
         strips,
         {kind: place(value) for kind, value in references.items()},
@@ -168,7 +168,11 @@ def _draw_panel(picture: Image.Image, panel: Panel, left: float, top: float) -> 
     def upright(place: float, upper: float, lower: float, colour: str, width: int = 1) -> None:
         pen.line([(x := left + place * _PANEL_WIDTH, upper), (x, lower)], colour, width)
 
-    _write(picture, panel.heading, left + _PANEL_WIDTH / 2, top - _LINE / 2)
+    heading = _lettering(panel.heading).copy()
+    heading.thumbnail((_PANEL_WIDTH + _GAP // 2, _LINE))
+    picture.paste(
+        _INK, (round(left + (_PANEL_WIDTH - heading.width) / 2), round(top - heading.height)), heading
+    )
     for place, text in panel.ticks:
         upright(place, top, bottom, _GRID)
         _write(picture, text, left + place * _PANEL_WIDTH, bottom + _LINE / 2)
