@@ -13,7 +13,6 @@ from dbench.config.layers import Overrides
 from dbench.config.resolve import stored_metric_settings
 from dbench.config.spec import RunSpec
 from dbench.config.study import Configuration, Study
-from dbench.datasets.user.new_samples import read_samples
 from dbench.errors import InputError
 from dbench.evaluation.encoding import CODE_SUFFIXES, Encoding, encode_samples
 from dbench.evaluation.exporting import export_encoder, sample_shape
@@ -33,7 +32,7 @@ from dbench.execution.options import Options
 from dbench.execution.runner import Outcome, checked_options, execute
 from dbench.execution.slurm import require_slurm
 from dbench.files import require_vacant, writing
-from dbench.inputs.options import ImageOptions, TableOptions, user_path
+from dbench.inputs.options import ReadOptions, TableOptions, user_path
 from dbench.metrics.notices import warn
 from dbench.metrics.scoring import select_metrics
 from dbench.plugins import blaming_plugin, load_plugin
@@ -187,6 +186,7 @@ def encode(
     plugins: Paths = (),
     images_key: str | None = None,
     pixel_range: Sequence[float] | None = None,
+    extrapolate: bool = False,
     device: str = "auto",
     replace: bool = False,
     **table_options: Any,
@@ -197,7 +197,9 @@ def encode(
     may exist only with `replace`.
     `run`, `by` and `dataset` are as for `load_model`. `table_options` are the flags for tables, such as header.
     """
-    options = ImageOptions(images_key=images_key, pixel_range=pixel_range), TableOptions(**table_options)
+    options = ReadOptions(
+        images_key=images_key, pixel_range=pixel_range, **vars(TableOptions(**table_options))
+    )
     if (
         out
         and isinstance(images, str | Path)
@@ -207,7 +209,7 @@ def encode(
     target = None if out is None else _checked_output(out, CODE_SUFFIXES, replace)
     require_working(chosen := torch.device(choose_devices(device)[0]))
     opened = _opened(run, dataset, by, plugins)
-    encoding = encode_samples(opened, read_samples(images, opened.trained_on, *options), chosen)
+    encoding = encode_samples(opened, images, options, chosen, extrapolate)
     if target:
         with writing(target):
             encoding.save(target)

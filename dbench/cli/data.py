@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Any
 from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.files import require_vacant
-from dbench.inputs.options import (
-    ImageOptions,
-    TableOptions,
-    add_table_options,
-    comma_list,
-    image_size,
-    user_path,
-)
+from dbench.inputs.options import ReadOptions, add_table_options, comma_list, image_size, user_path
 from dbench.plugins import load_plugin
 from dbench.registry import DATASETS
 
@@ -115,12 +108,12 @@ def _fetch(arguments: argparse.Namespace) -> None:
 
 def _import(arguments: argparse.Namespace) -> None:
     """Store your own images or real values as a dataset, to be used by name."""
-    from dbench.datasets.user.importing import import_dataset
+    from dbench.datasets.importing import import_dataset
 
     if arguments.source is None:
         raise InputError("Give the SOURCE to import: a folder of images, a file of arrays, or a table.")
-    options = ImageOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
-    dataset = import_dataset(arguments.source, arguments.name, *options, replace=arguments.replace)
+    options = ReadOptions.from_arguments(arguments)
+    dataset = import_dataset(arguments.source, arguments.name, options, replace=arguments.replace)
     factors = [
         f"{name} (continuous)" if name in dataset.continuous_factors else name
         for name in dataset.factor_names
@@ -131,7 +124,7 @@ def _import(arguments: argparse.Namespace) -> None:
 
 def _export(arguments: argparse.Namespace) -> None:
     """Write a dataset as one HDF5 file, with its factors and splits."""
-    from dbench.datasets.user.storage import export_dataset
+    from dbench.datasets.storage import export_dataset
 
     if arguments.file.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"An export is HDF5, so {arguments.file} would be misnamed. End the name with .h5.")
@@ -146,8 +139,8 @@ def _info(arguments: argparse.Namespace) -> None:
     from dbench.config.resolve import dataset_settings
     from dbench.datasets.cache import data_folder
     from dbench.datasets.catalogue import dataset_status
-    from dbench.datasets.user.importing import describe_import, imported_names
-    from dbench.datasets.user.inspection import format_findings, inspect_dataset, write_contact_sheet
+    from dbench.datasets.importing import describe_import, imported_names
+    from dbench.datasets.inspection import format_findings, inspect_dataset, write_contact_sheet
 
     if arguments.contact_sheet:
         require_vacant(arguments.contact_sheet, arguments.replace)

@@ -30,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar=("BLACK", "WHITE"),
         help="for images on another scale than the training images",
     )
+    add("--extrapolate", action="store_true", help="take real values that are far from the training values")
     add("--device", default="auto", help="auto (CUDA, else the CPU), cpu, cuda, cuda:N or mps")
     add_table_options(parser, factors=False)
 
@@ -38,6 +39,7 @@ def execute(arguments: argparse.Namespace) -> int:
     names = ("run", "images", "out", "by", "dataset", "images_key", "pixel_range", "device", "replace")
     encoding = dbench.encode(
         **{name: getattr(arguments, name) for name in names},
+        extrapolate=arguments.extrapolate,
         plugins=arguments.plugin,
         **vars(TableOptions.from_arguments(arguments)),
     )

@@ -40,7 +40,7 @@ def _summaries(registry: Registry) -> list[Item]:
 
 def _datasets() -> list[Item]:
     from dbench.datasets.catalogue import dataset_status
-    from dbench.datasets.user.importing import describe_import, imported_names
+    from dbench.datasets.importing import describe_import, imported_names
 
     def describe(name: str) -> Item:
         try:

@@ -3,19 +3,21 @@
     dbench score FILE.npz                        arrays called codes and factors
     dbench score --codes z.npy --factors y.csv   npy, npz, HDF5, CSV, TSV, text or xlsx
 
-Both have one row per sample, paired by id if both have one. Without factors, only label-free metrics apply.
+Both have one row per sample, paired by id if both have one; only labelled rows are scored.
+Without factors, only label-free metrics apply.
 Codes of N x K x D are K vector latents, and the first principal component of each is scored.
 """
 
 import argparse
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dbench.cli import _flags
 from dbench.errors import InputError
-from dbench.inputs.options import ScoringOptions, TableOptions, add_table_options, comma_list, user_path
+from dbench.inputs.options import ReadOptions, add_table_options, comma_list, user_path
 from dbench.plugins import load_plugin
 from dbench.version import __version__
 
@@ -50,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     _flags.add_gin_flags(parser)
     _flags.add_plugin_flag(parser)
-    add_table_options(parser)
+    add_table_options(parser, samples=False)
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -78,7 +80,7 @@ def execute(arguments: argparse.Namespace) -> int:
     result = {
         "scores": report.scores,
         "factors": [
-            one | {"verdict": report.verdicts[one["name"]]} for one in next(iter(report.factors.values()), ())
+            one | {"verdict": report.verdicts[one["name"]]} for one in report.factors.get("recovery", ())
         ],
         "skipped": report.skipped,
         "failed": report.failed,
@@ -103,14 +105,34 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequence[str]]:
-    from dbench.inputs.scoring_files import read_codes_and_factors
+    from dbench.inputs.formats import file_kind
+    from dbench.inputs.samples import open_samples
+    from dbench.inputs.table import CODES
     from dbench.metrics.notices import alphabetical
     from dbench.metrics.reduction import reduced
     from dbench.metrics.representation import Representation
     from dbench.metrics.validation import checked_subset
 
-    options = ScoringOptions.from_arguments(arguments), TableOptions.from_arguments(arguments)
-    codes, factors = read_codes_and_factors(*options)
+    if bool(arguments.file) == bool(arguments.codes):
+        raise InputError(
+            "Give either one FILE.npz with codes and factors, or --codes FILE and --factors FILE."
+        )
+    if arguments.file and not arguments.factors and file_kind(arguments.file) in ("text", "xlsx"):
+        raise InputError(
+            f"{arguments.file} is a single table, so its codes cannot be told from its factors. Give them as "
+            "--codes FILE and --factors FILE."
+        )
+    options = ReadOptions.from_arguments(arguments)
+    options = replace(options, no_factors=not (arguments.file or options.factors or options.factors_key))
+    samples = open_samples(arguments.file or arguments.codes, options, role=CODES)
+    (codes,), factors, notices = samples.raw.slabs(), samples.factors, list(samples.doubts)
+    if factors:  # In the order of their table, so that the order of the codes changes no score.
+        rows = factors.labelled[factors.rows[factors.labelled].argsort()]
+        if len(rows) < len(codes):
+            notices.append(
+                f"Only {len(rows):,} of the {len(codes):,} samples are labelled. The scores rest on those."
+            )
+        codes, factors = codes[rows], replace(factors, values=factors.values[rows])
     count = len(factors.names) if factors else 0
     represent = partial(
         Representation, **reduced(codes, None, arguments.reduction, arguments.reduced_size, count)
@@ -123,14 +145,14 @@ def _read_files(arguments: argparse.Namespace) -> tuple["Representation", Sequen
         represent,
         factors=factors.values,
         factor_names=factors.names,
-        categorical_factors=(*worded, *factors.stated_categorical),
+        categorical_factors=(*worded, *factors.categorical),
         cyclic_factors=cyclic,
     )
     representation = given()
-    if stated := factors.stated_continuous:
+    if stated := factors.continuous:
         representation = given(continuous_factors=(*(representation.continuous_factors or ()), *stated))
     return representation, [
-        *factors.doubts,
+        *notices,
         *alphabetical(name for name in cyclic if name in factors.categories),
     ]
 

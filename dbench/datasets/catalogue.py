@@ -79,7 +79,7 @@ def may_be_shown(name: str, settings: Mapping[str, Any]) -> bool:
 
 def portable_source(name: str) -> str:
     """What means the same dataset in any working folder: a name as it stands, and a path in full."""
-    from dbench.datasets.user.importing import imported_names
+    from dbench.datasets.importing import imported_names
     from dbench.inputs.options import user_path
 
     is_name = name in DATASETS or DATASETS.spell(name) in imported_names()
@@ -199,7 +199,7 @@ def _make(entry: Entry, settings: Mapping[str, Any]) -> Dataset:
 
 
 def _open_user_dataset(name: str | Path) -> Dataset:
-    from dbench.datasets.user.importing import open_user_dataset
+    from dbench.datasets.importing import open_user_dataset
 
     if (dataset := open_user_dataset(name)) is None:
         raise _unknown(name)
@@ -210,7 +210,7 @@ def _require_known(name: str | Path) -> None:
     """Or a misspelt name would be reported as a dataset that lacks some setting."""
     if isinstance(name, str) and name in DATASETS:
         return
-    from dbench.datasets.user.importing import imported_names
+    from dbench.datasets.importing import imported_names
     from dbench.inputs.options import user_path
 
     is_imported = isinstance(name, str) and DATASETS.spell(name) in imported_names()
@@ -219,7 +219,7 @@ def _require_known(name: str | Path) -> None:
 
 
 def _unknown(name: str | Path) -> InputError:
-    from dbench.datasets.user.importing import imported_names
+    from dbench.datasets.importing import imported_names
 
     if isinstance(name, Path) or {"/", "\\", "."} & set(name):
         return InputError(f"There is no file or folder {name}. Check the dataset's path.")

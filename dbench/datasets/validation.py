@@ -59,11 +59,12 @@ def _pixels(pixels: Any, name: str) -> Any:
     if len(shape) != 2 and not is_row_form:
         _check_images(pixels, name)
         return pixels
-    from dbench.inputs.real_values import ArrayInMemory, RealValues
+    from dbench.inputs.options import ReadOptions
+    from dbench.inputs.preparation import Preparation, Raw
 
     values = np.asarray(pixels)[:, 0, :, 0] if is_row_form else np.asarray(pixels)
-    checked = RealValues(ArrayInMemory(f"The dataset {name}", values))
-    return np.concatenate(list(checked.slabs()))
+    raw = Raw.in_memory(f"The dataset {name}", values)
+    return np.concatenate(list(Preparation.fit(raw, ReadOptions()).apply(raw)))
 
 
 def _check_images(pixels: Any, name: str) -> None:

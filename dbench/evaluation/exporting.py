@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dbench.errors import InputError
-from dbench.evaluation.trained import OpenRun
-from dbench.evaluation.user_pixels import FAR_BEYOND_WHITE
+from dbench.evaluation.trained import FAR_BEYOND_WHITE, OpenRun
 from dbench.files import replacing
 from dbench.networks.dispatch import stock_layers
 from dbench.plugins import place_in_plugin

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.storage import UserDataset
+from dbench.datasets.storage import UserDataset
 from dbench.errors import InputError
 from dbench.metrics.reduction import Reduction, reduced
 from dbench.metrics.representation import Origin, Representation, Transfer

@@ -6,28 +6,31 @@ Scores from before a run's end never go into a record, so they cannot reach a ta
 import json
 import logging
 import shlex
+import types
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.outline import blank_dataset, outline_of
-from dbench.datasets.user.storage import UserDataset
+from dbench.datasets.storage import UserDataset, blank_dataset, outline_of, preparation_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import represent_model, scored_rows
-from dbench.evaluation.user_pixels import accept_user_pixels
 from dbench.hashing import digest
 from dbench.inputs.options import user_path
+from dbench.inputs.preparation import Preparation, Raw
 from dbench.metrics.representation import Representation
 from dbench.metrics.scoring import score_representation
 from dbench.models.contract import Model
+from dbench.networks.observation import Components
 from dbench.registry import DATASETS, MODELS, NETWORKS, Registry
 from dbench.results.row import group_rows, read_row
 from dbench.results.store import RECORD_NAME, RunFolder, find_copy, find_runs, find_unfinished
@@ -43,6 +46,7 @@ from dbench.training.observers import Errands, Observer
 log = logging.getLogger(__name__)
 
 _WATCHED_ROWS = 2000
+FAR_BEYOND_WHITE = 16  # No noise or standardising takes a pixel this far from [0, 1].
 
 
 @torch.no_grad()
@@ -251,8 +255,69 @@ def load_model(run: str | Path, dataset: str | Path | None = None, *, by: str | 
     if it was given as one.
     """
     opened = open_run(run, dataset, by, current=False)
-    accept_user_pixels(opened.model, opened.trained_on.holds_images)
+    accept_users_batches(opened.model, preparation_of(opened.trained_on))
     return opened.model
+
+
+def accept_users_batches(model: Model, preparation: Preparation) -> None:
+    """Only this instance changes, and only in evaluation mode. Training never pays for the checks."""
+
+    def checking(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def checked(self: Model, images: Any, *others: Any, **named: Any) -> Any:
+            seen, is_floats = self.context.observation, torch.is_tensor(images) and images.is_floating_point()
+            # A model's own `loss` passes coefficients on.
+            is_observed = is_floats and isinstance(seen, Components) and images.shape[1:] == (1, seen.count)
+            if not (self.training or torch.compiler.is_compiling() or is_observed):
+                weights = (one for one in (*self.parameters(), *self.buffers()) if one.is_floating_point())
+                images = _as_batch(images, preparation, next(weights, torch.empty(0)))
+            return method(self, images, *others, **named)
+
+        return checked
+
+    for name in ("encode", "raw_codes"):  # as bound methods, which follow the model into a deep copy
+        setattr(model, name, types.MethodType(checking(getattr(type(model), name)), model))
+
+
+def _as_batch(given: Any, preparation: Preparation, like: torch.Tensor) -> torch.Tensor:
+    """B x C x H x W. Floats, uint8 and bool are prepared pixels; other types can only be raw ones."""
+    try:
+        array = given if torch.is_tensor(given) else np.asarray(given)
+        batch = given if torch.is_tensor(given) else torch.tensor(array.astype(array.dtype.newbyteorder("=")))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "The model takes a tensor or an array. For files, use dbench.encode(run, images)."
+        ) from error
+    is_prepared = batch.is_floating_point() or batch.dtype in (torch.uint8, torch.bool)
+    if batch.is_complex() or (preparation.holds_images and not is_prepared):
+        slabs = preparation.apply(Raw.in_memory("The batch", batch.numpy(force=True)))
+        batch = torch.from_numpy(np.concatenate(list(slabs))).permute(0, 3, 1, 2)
+    exact, (height, width, channels) = Preparation(preparation.shape, channels="first"), preparation.shape
+    if not preparation.holds_images and batch.shape[-1:] == (width,) and batch.ndim < 3:
+        batch = batch.reshape(-1, 1, width)
+    if (images := exact.arranged(batch)) is None and (images := exact.arranged(batch[None])) is None:
+        wanted = f"images of B x {channels} x {height} x {width}, or with the channels last"
+        raise InputError(
+            f"The model takes {wanted if preparation.holds_images else f'rows of B x {width} values'}, not the "
+            f"shape {tuple(batch.shape)}. dbench.encode(run, images) prepares raw data as the training data was."
+        )
+    low = high = 0.0
+    with suppress(RuntimeError):  # An empty batch has no values to read, nor has one under vmap.
+        low, high = (
+            (images.detach().min().item(), images.detach().max().item())
+            if preparation.holds_images
+            else (0, 0)
+        )
+    if preparation.holds_images and images.dtype == torch.uint8:
+        if high == 1:
+            warnings.warn("These uint8 pixels are 0 or 1, and 255 is white. Is this a mask?", stacklevel=3)
+        return images.permute(0, 3, 1, 2).to(like) / 255
+    found = f"These pixels run from {low:g} to {high:g}, and the model takes 0 for black and 1 for white."
+    if max(high, -low) >= FAR_BEYOND_WHITE:
+        raise InputError(f"{found} If white is 255, divide them by 255.")
+    if low < -0.5 or high > 1.5:
+        warnings.warn(f"{found} Do not standardise them.", stacklevel=3)
+    return images.permute(0, 3, 1, 2).to(like)
 
 
 def _best_seed(path: Path, by: str | None) -> RunFolder:

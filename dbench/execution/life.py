@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from dbench.config.spec import RunSpec
-from dbench.datasets.outline import outline_of
+from dbench.datasets.storage import outline_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import NonFiniteOutput
 from dbench.evaluation.scores import add_scores, encode_splits, outstanding_metrics

@@ -9,8 +9,8 @@ import pytest
 
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.importing import import_dataset
-from dbench.datasets.user.storage import export_dataset
+from dbench.datasets.importing import import_dataset
+from dbench.datasets.storage import export_dataset
 from dbench.errors import InputError
 
 VERSION_1 = Path(__file__).with_name("test_export_version_1.h5")

@@ -4,7 +4,7 @@ import pytest
 from dbench.datasets.catalogue import load_dataset, resolve_dataset_settings
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.splits import hold_out
-from dbench.datasets.user.storage import UserDataset
+from dbench.datasets.storage import UserDataset
 from dbench.errors import InputError
 
 

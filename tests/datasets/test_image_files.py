@@ -15,7 +15,6 @@ from PIL import Image, ImageOps
 from dbench.cli.main import main
 from dbench.datasets.catalogue import load_dataset
 from dbench.errors import InputError
-from dbench.inputs.columns import as_codes
 from dbench.inputs.options import TableOptions
 from dbench.inputs.table import CODES, FACTORS, read_table
 
@@ -231,7 +230,9 @@ def test_factors_or_a_shape_settle_which_matlab_axis_holds_the_images(save):
 def test_matlab_codes_and_factors(save):
     codes = np.random.default_rng(0).random((7, 3))
     save("a.mat", {"codes": codes, "factors": LABELS * 1.0, "factor_names": np.array(["größe"], object)})
-    np.testing.assert_array_equal(as_codes(read_table(Path("a.mat"), CODES, TableOptions())), codes)
+    np.testing.assert_array_equal(
+        [one.numbers for one in read_table(Path("a.mat"), CODES, TableOptions()).columns], codes.T
+    )
     (column,) = read_table(Path("a.mat"), FACTORS, TableOptions()).columns
     assert (column.name, column.numbers.tolist()) == ("größe", LABELS.tolist())
 

@@ -11,9 +11,9 @@ from PIL import Image
 import dbench
 from dbench.cli.main import main
 from dbench.datasets.catalogue import dataset_status, load_dataset, portable_source
-from dbench.datasets.user.importing import describe_import, import_dataset, imported_names, open_user_dataset
+from dbench.datasets.importing import describe_import, import_dataset, imported_names, open_user_dataset
 from dbench.errors import InputError
-from dbench.inputs.options import ImageOptions, TableOptions
+from dbench.inputs.options import ReadOptions
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 6, 10, 3), dtype=np.uint8)
 MASKS = IMAGES[..., 0] > 127
@@ -28,9 +28,7 @@ def own_folders(tmp_path, monkeypatch):
 
 def imported(images=IMAGES, table=None, options=None, **arrays):
     np.savez("mine.npz", images=images, **arrays)
-    return import_dataset(
-        Path("mine.npz"), None, ImageOptions(**options or {}), TableOptions(**table or {}), True
-    )
+    return import_dataset(Path("mine.npz"), None, ReadOptions(**options or {}, **table or {}), True)
 
 
 @pytest.mark.parametrize(

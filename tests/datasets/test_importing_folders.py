@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.user.importing import import_dataset
+from dbench.datasets.importing import import_dataset
 from dbench.errors import InputError
-from dbench.inputs.options import ImageOptions
+from dbench.inputs.options import ReadOptions
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 6, 10, 3), dtype=np.uint8)
 FOLDER = Path("photos")
@@ -34,7 +34,7 @@ def write_table(spelling="{:02}.png", header="image,shape,size", numbers=range(1
 
 
 def imported(**options):
-    return import_dataset(FOLDER, None, ImageOptions(**options), replace=True)
+    return import_dataset(FOLDER, None, ReadOptions(**options), replace=True)
 
 
 @pytest.mark.parametrize(

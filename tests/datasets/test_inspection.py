@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dbench.datasets import inspection
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.user import inspection
 
 PIXELS = np.random.default_rng(0).integers(10, 201, size=(600, 4, 6, 3), dtype=np.uint8)
 

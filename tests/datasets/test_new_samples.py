@@ -1,6 +1,5 @@
 """New samples come out as the import stored its own, or are refused by name."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ from scipy.io import savemat
 
 from dbench.cli.main import main
 from dbench.datasets.catalogue import load_dataset
-from dbench.datasets.outline import blank_dataset, outline_of
-from dbench.datasets.user.new_samples import read_samples
+from dbench.datasets.storage import blank_dataset, outline_of, preparation_of
 from dbench.errors import InputError
-from dbench.inputs.options import ImageOptions, TableOptions
+from dbench.evaluation import encoding
+from dbench.inputs.options import ReadOptions
 from tests.contributing.parts import in_scratch_folder  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("data_home")
@@ -37,12 +36,12 @@ def imported(source, *flags):
 
 
 def samples_like(dataset, given, **options):
-    like, chosen = blank_dataset(outline_of(dataset), dataset.name), argparse.Namespace(**options)
-    return read_samples(given, like, ImageOptions.from_arguments(chosen), TableOptions.from_arguments(chosen))
+    like = preparation_of(blank_dataset(outline_of(dataset), dataset.name))
+    return encoding.prepared(given, like, ReadOptions(**options))
 
 
 def prepared(dataset, given, **options):
-    return np.concatenate(list(samples_like(dataset, given, **options).slabs))
+    return np.concatenate(list(samples_like(dataset, given, **options)[1]))
 
 
 def require_equal(found, expected):
@@ -174,22 +173,24 @@ def test_a_tables_columns_go_by_name_and_its_ids_stay_text(text):
     Path("old.csv").write_text("id,400.0,402.5,label\na,1.5,7,x\nb,2.5,5,y\nc,0.5,6,x\n")
     Path("new.csv").write_text(text)
     old = imported("old.csv", "--header", "yes")
-    assert list(samples_like(old, "new.csv").names) == ["007", "b"]
+    assert list(samples_like(old, "new.csv")[0].ids) == ["007", "b"]
     require_equal(prepared(old, "new.csv")[:, 0, :, 0], np.float32([[1.5, 2], [3, 4.25]]))
 
 
 def test_ids_beside_an_array_name_its_rows():
     np.savez("new.npz", images=noise(3, 8, 8), ids=[30, 10, 20], weights=[1, 2, 3])
-    samples = samples_like(imported("new.npz", "--no-factors"), "new.npz")
-    assert (samples.key, list(samples.names)) == ("id", ["30", "10", "20"])
+    samples, _ = samples_like(imported("new.npz", "--no-factors"), "new.npz")
+    assert (samples.key, list(samples.ids)) == ("id", ["30", "10", "20"])
 
 
 def test_a_table_of_one_row_and_one_that_lacks_a_column():
     Path("old.csv").write_text("a,b\n1.5,7\n2.5,5\n0.5,6\n")
     old = imported("old.csv")
     Path("new.csv").write_text("b,a,id\n1,2,only\n")
-    assert list(samples_like(old, "new.csv").names) == ["only"]
+    assert list(samples_like(old, "new.csv")[0].ids) == ["only"]
     assert prepared(old, "new.csv").ravel().tolist() == [2, 1]
+    Path("new.csv").write_text("mixture,a,b\nmix 0,1,2\n")
+    assert list(samples_like(old, "new.csv")[0].ids) == ["mix 0"]
     Path("new.csv").write_text("a,c\n1.5,2\n3.5,4\n")
     with pytest.raises(InputError, match="lacks the column 'b'"):
         prepared(old, "new.csv")
@@ -201,7 +202,7 @@ def test_an_import_and_its_export_keep_their_file_names_and_are_not_prepared_twi
     assert main(["data", "export", "old", "out.h5"]) == 0
     assert main(["data", "import", "out.h5", "--name", "again", "--no-factors"]) == 0
     for given in ("old", "out.h5", "again"):
-        assert samples_like(old, given).names == ("0.png", "1.png", "2.png")
+        assert samples_like(old, given)[0].ids == ("0.png", "1.png", "2.png")
         require_equal(prepared(old, given), old.pixels)
     assert main(["data", "import", "files", "--name", "other"]) == 0
     with pytest.raises(InputError, match="another black and white"):

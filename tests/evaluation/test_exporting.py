@@ -6,7 +6,7 @@ import torch
 import dbench
 from dbench.config.layers import Overrides
 from dbench.config.resolve import resolve, with_data
-from dbench.datasets.outline import outline_of
+from dbench.datasets.storage import outline_of
 from dbench.errors import InputError
 from dbench.evaluation.exporting import export_encoder
 from dbench.evaluation.trained import OpenRun

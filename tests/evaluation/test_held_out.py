@@ -7,7 +7,7 @@ import dbench
 from dbench.cli.main import main
 from dbench.config.resolve import resolve, with_data
 from dbench.datasets.dataset import Dataset, grid_factors
-from dbench.datasets.user.storage import export_dataset
+from dbench.datasets.storage import export_dataset
 from dbench.reporting.tables import build_tables
 
 RUN = ["run", "--model", "pca", "--protocol", "components", "--jobs", "1"]

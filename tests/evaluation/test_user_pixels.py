@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import dbench
+from dbench.datasets.storage import preparation_of
 from dbench.errors import InputError
-from dbench.evaluation.user_pixels import accept_user_pixels
+from dbench.evaluation.trained import accept_users_batches
 from tests.support import grid_dataset, model_for
 
 DATASET = grid_dataset((16, 24, 3))
@@ -19,7 +20,7 @@ COMPONENTS = ("training.components=8", "training.reconstruction='squared_error'"
 def pair(name="lsbd_vae", *bindings, dataset=DATASET):
     """A model as it is in training, and a copy as `load_model` gives it."""
     plain = model_for(name, *bindings, dataset=dataset).eval()
-    accept_user_pixels(loaded := copy.deepcopy(plain), holds_images=True)
+    accept_users_batches(loaded := copy.deepcopy(plain), preparation_of(dataset))
     return plain, loaded
 
 
@@ -53,8 +54,8 @@ def test_grey_images_need_no_axis_of_channels():
     [
         (FLOATS * 255, "divide them by 255"),
         (BYTES.astype(np.float32), "divide them by 255"),
-        (BYTES.astype(np.uint16), "torch.uint16"),
-        (BYTES.astype(np.int64), "torch.int64"),
+        (BYTES.astype(np.uint16), "holds uint16"),
+        (BYTES.astype(np.int64), "holds int64"),
         (FLOATS.transpose(2, 3), "B x 3 x 16 x 24"),
         (FLOATS[:, :1], "B x 3 x 16 x 24"),
         ("photo.png", "use dbench.encode"),

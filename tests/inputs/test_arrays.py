@@ -8,15 +8,16 @@ import pytest
 
 from dbench.errors import InputError
 from dbench.inputs import arrays
-from dbench.inputs.columns import as_codes, as_factors
-from dbench.inputs.options import TableOptions
+from dbench.inputs.factors import Description, as_factors
+from dbench.inputs.options import ReadOptions, TableOptions
+from dbench.inputs.samples import open_samples
 from dbench.inputs.table import CODES, FACTORS, read_table
 
 VALUES = np.arange(12.0).reshape(4, 3) / 2
 
 
 def codes_in(path, key=None):
-    return as_codes(read_table(path, CODES, TableOptions(), key))
+    return open_samples(path, ReadOptions(codes_key=key, no_factors=True), role=CODES).raw.slabs()[0]
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,9 @@ def test_records_and_text_become_named_factors(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["factors"], file["factor_names"] = [["b", "0.5"], ["a", "2"]], ["kind", "size"]
     for name in ("a.npy", "a.h5"):
-        factors = as_factors(read_table(tmp_path / name, FACTORS, TableOptions()), TableOptions())
+        factors = as_factors(
+            Description(read_table(tmp_path / name, FACTORS, TableOptions()), np.arange(2)), TableOptions()
+        )
         assert (factors.names, factors.values.tolist()) == (("kind", "size"), [[1, 0.5], [0, 2]])
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from dbench.errors import InputError
 from dbench.inputs import cells
-from dbench.inputs.columns import as_factors, check_column_options
-from dbench.inputs.labels import split_off_labels
+from dbench.inputs.factors import Description, as_factors
+from dbench.inputs.ids import check_column_options, split_off_ids
 from dbench.inputs.options import TableOptions
 from dbench.inputs.table import FACTORS, read_table
 
@@ -32,7 +32,9 @@ def read(tmp_path):
         options = TableOptions(**given)
         table = read_table(path, FACTORS, options, expected_rows=expected_rows)
         check_column_options([table], options)
-        return as_factors(split_off_labels(table, options)[0], options)
+        return as_factors(
+            Description(split_off_ids(table, options, FACTORS)[0], np.arange(table.row_count)), options
+        )
 
     return read
 
@@ -81,9 +83,7 @@ def test_without_a_header_the_first_row_is_kept(read, above):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\n1.5,2\nNaN,4\n2.5,5\n", "line 3: column 'a' has 'NaN'"),
-        ("nan,nan\n" + ROWS, "line 1: column 1 has 'NaN'|line 1: column 1 has NaN"),
-        (",5\n" + ROWS, "line 1: column 1 is empty"),
+        ("a,b\n1.5,2\ninf,4\n2.5,5\n", "line 3: column 'a' has 'inf'"),
         ("oops,1\n" + ROWS, "line 1: 'oops' in column 1 is not a number"),
         ("a\nabout 0.25\n1.5\n2.5\n", "line 2: 'about 0.25'"),
         ("a,b\n1_0,2\n" + ROWS, "line 2: '1_0'"),
@@ -92,17 +92,30 @@ def test_without_a_header_the_first_row_is_kept(read, above):
         ('a,b\n"1,2\n' + ROWS, "line 2: .*quotation marks"),
         ("a;b\n0,5;1\n0.5;2\n", "line 2: '0,5' has a decimal comma, but '0.5' on line 3"),
         ("kind,b\nx,1\nx,5\nTotal,6\n", "line 4: 'Total' starts a summary row"),
-        ("kind,b\nx,1\nn/a,5\nx,6\n", "line 3: column 'kind' has 'n/a'"),
+        ("kind,b\nx,1\n#REF!,5\nx,6\n", "line 3: column 'kind' has '#REF!'"),
         ("a,a\n" + ROWS, "several columns named 'a'"),
         ("\n\n", "is empty"),
         ("a,b\n", "no rows"),
         ({"One": SHEET, "Two": SHEET}, "several sheets with data: One, Two"),
-        ({"Data": [*SHEET, ["=A2+1", 2]]}, "line 5: column 'size' is empty"),
     ],
 )
 def test_faults_are_named_with_their_line(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "place", "labelled"),
+    [
+        ("a,b\n1.5,2\nNaN,4\n2.5,5\n", "line 3: column 'a'", [0, 2]),
+        ("nan,nan\n" + ROWS, "line 1: column 1", [1, 2, 3]),
+        (",5\n" + ROWS, "line 1: column 1", [1, 2, 3]),
+        ("kind,b\nx,1\nn/a,5\nx,6\n", "line 3: column 'kind'", [0, 2]),
+        ({"Data": [*SHEET, ["=A2+1", 2]]}, "line 5: column 'size'", [0, 1, 2]),
+    ],
+)
+def test_a_gap_leaves_its_row_unlabelled(read, content, place, labelled, caplog):
+    assert read(content).labelled.tolist() == labelled and f"{place} has no value" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,33 @@
-"""The HDF5 format of exported and imported datasets. Every later release must open these versions."""
+"""What is stored of a dataset: the HDF5 file of an import or export, and the outline in a run's weights.
+
+Every later release must open them.
+"""
 
 import hashlib
 import io
 import json
 import math
 import mmap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from dbench.datasets.dataset import SPLIT_NAMES, Dataset
 from dbench.errors import InputError
 from dbench.files import replacing, writing
 from dbench.hashing import digest
-from dbench.inputs.arrays import open_hdf5
+from dbench.inputs.arrays import list_arrays, open_hdf5
 from dbench.inputs.cells import is_word
+from dbench.inputs.formats import file_kind
+from dbench.inputs.preparation import Preparation, Raw
+from dbench.progress import progress_bar
 
 FORMAT = "dbench-dataset"
-FORMAT_VERSION = 2  # What version 1 can hold is still written as version 1, so that older releases open it.
+FORMAT_VERSION = 2  # Version 1 had no real values and no unlabelled rows.
 
 _SLAB_BYTES = 2**23
 # The attribute `fingerprint` covers the values. This one covers the traits too, and older files lack it.
@@ -41,14 +46,47 @@ class UserDataset(Dataset):
     categorical_factors: tuple[str, ...] = ()
     # Each image's path below its folder, or each row's id in a table. Empty if the source had none.
     row_names: tuple[str, ...] = ()
-    # For a table of real values: the name of each value's column, or "".
+    # The notes of its `Preparation`, which the first release did not keep.
     column_names: tuple[str, ...] = ()
-    # The fields of the ImageOptions that would prepare other images as these were: `resize`, `channels`,
-    # `image_shape`, and as `pixel_range` a pair for each channel. Empty for real values and in older imports.
     preparation: Mapping[str, Any] = field(default_factory=dict)
-    # The images before they were prepared: their `types`, their `lowest` and `highest` value, whether they
-    # `had_alpha`, and whether flat rows were `column_major`. Empty wherever `preparation` is.
     source_pixels: Mapping[str, Any] = field(default_factory=dict)
+
+
+def preparation_of(dataset: Dataset) -> Preparation:
+    shape = tuple(map(int, dataset.image_shape))
+    if isinstance(dataset, UserDataset):
+        return Preparation(shape, dataset.holds_images).with_notes(vars(dataset))
+    return Preparation(shape, dataset.holds_images, pixel_range=[[0, 255]])  # It is used as it came.
+
+
+def values_of(dataset: Dataset, columns: Sequence[int] | None = None) -> Raw:
+    """A dataset's rows of real values."""
+    shape, chosen = (len(dataset), dataset.image_shape[1]), columns or slice(None)
+    return Raw(
+        dataset.name, shape, np.dtype("f4"), lambda: (one[:, 0, chosen, 0] for one in image_slabs(dataset))
+    )
+
+
+def outline_of(dataset: Dataset) -> str:
+    """Enough to build a model again, and to prepare new samples for it. JSON, with no sample or file name in it."""
+    preparation = preparation_of(dataset)
+    if not dataset.holds_images:  # not at import, so that older imports and plugins have them too
+        preparation = preparation.with_spans(values_of(dataset))
+    shape = [len(dataset.training_rows), *preparation.shape]
+    return json.dumps({"training_shape": shape, "holds_images": dataset.holds_images, **preparation.notes()})
+
+
+def blank_pixels(shape: Sequence[int], holds_images: bool) -> NDArray[Any]:
+    """They take no memory."""
+    return np.broadcast_to(np.zeros((), np.uint8 if holds_images else np.float32), shape)
+
+
+def blank_dataset(outline: str, name: str) -> UserDataset:
+    """A training set of that outline, with no factors."""
+    notes = json.loads(outline)
+    pixels = blank_pixels(notes["training_shape"], notes["holds_images"])
+    kept = {note: notes[note] for note in SAMPLE_NOTES if note in notes}
+    return UserDataset(pixels, np.empty((len(pixels), 0)), (), name=name, **kept)
 
 
 def traits(dataset: Dataset) -> dict[str, Any]:
@@ -110,7 +148,7 @@ def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], c
 
         def written() -> Iterator[NDArray[Any]]:
             done = 0
-            with tqdm(total=shape[0], desc="Writing", unit=" rows", delay=1) as progress:
+            with progress_bar("Writing", shape[0], " rows") as progress:
                 for slab in map(np.ascontiguousarray, slabs):
                     stream.raise_failure()
                     stored[done : done + len(slab)] = slab.reshape(-1, *stored.shape[1:])
@@ -125,9 +163,8 @@ def write_dataset(path: Path, dataset: Dataset, slabs: Iterable[NDArray[Any]], c
         content = _content_digest(dataset, written())
         notes = {name: getattr(dataset, name) for name in _NOTES if hasattr(dataset, name)}
         file["description"] = json.dumps(_kinds(dataset) | {"class_labels": {}} | notes)
-        version = 1 if dataset.holds_images and not dataset.labelling_notice else FORMAT_VERSION
-        file.attrs.update(format=FORMAT, format_version=version, fingerprint=content)
-        if found := traits(dataset):  # only now, as the slabs settle the pixel range
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, fingerprint=content)
+        if found := traits(dataset):
             file.attrs[_WHOLE] = digest([content, found])
     stream.raise_failure()
 
@@ -166,9 +203,7 @@ def _kinds(dataset: Dataset) -> dict[str, Any]:
 
 def _content_digest(dataset: Dataset, slabs: Iterable[NDArray[Any]]) -> str:
     """Run ids depend on it: never change what goes into it."""
-    factors = np.where(
-        np.isnan(dataset.factors), np.nan, dataset.factors + 0.0
-    )  # one NaN and one zero of each kind
+    factors = np.where(np.isnan(dataset.factors), np.nan, dataset.factors + 0.0)  # one kind of NaN and of 0
     content = hashlib.sha256(factors.astype("<f8").tobytes())
     for _, rows in sorted(dataset.splits.items()):
         content.update(rows.astype("<i8").tobytes())
@@ -179,13 +214,25 @@ def _content_digest(dataset: Dataset, slabs: Iterable[NDArray[Any]]) -> str:
     return digest([content.hexdigest(), shape, dataset.factor_names, _kinds(dataset), split_sizes])
 
 
-def has_own_format(file: Any) -> bool:
-    """Whether an open HDF5 file was written by `write_dataset`."""
+def _has_own_format(file: Any) -> bool:
     if str(file.attrs.get("format")) != FORMAT:
         return False
     if (version := str(file.attrs.get("format_version"))) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise InputError(f"{file.filename} has format version {version}, which is too new. Upgrade dbench.")
     return True
+
+
+def exported_fields(path: Path) -> dict[str, Any]:
+    """As `_read_description` if `write_dataset` wrote the file, and otherwise empty."""
+    if path.is_dir() or file_kind(path) != "hdf5":
+        return {}
+    arrays = list_arrays(path)  # which refuses a file that points into others
+    with open_hdf5(path) as file:
+        if not _has_own_format(file):
+            return {}
+        for name in arrays.keys() - {"images", "data"}:
+            arrays[name].check_size()
+        return _read_description(file)
 
 
 def _worded(class_labels: Mapping[str, Mapping[str, str]]) -> list[str]:
@@ -197,8 +244,8 @@ def settle_replacement(new: Path, old: Path) -> bool:
     import h5py
 
     with h5py.File(new, "r+") as file, open_hdf5(old) as other:
-        ours, theirs = (traits(UserDataset(np.empty(0), **read_description(one))) for one in (file, other))
-        if file.attrs["fingerprint"] != other.attrs["fingerprint"]:
+        ours, theirs = (traits(UserDataset(np.empty(0), **_read_description(one))) for one in (file, other))
+        if file.attrs["fingerprint"] != other.attrs.get("fingerprint"):
             return False
         if _WHOLE in other.attrs:
             return ours == theirs
@@ -214,7 +261,7 @@ def settle_replacement(new: Path, old: Path) -> bool:
         return is_same
 
 
-def read_description(file: Any) -> dict[str, Any]:
+def _read_description(file: Any) -> dict[str, Any]:
     """The fields of a `UserDataset`, other than its pixels, name and fingerprint."""
     try:
         described = json.loads(file["description"][()])
@@ -247,13 +294,13 @@ def open_stored(path: Path, name: str, verify: bool = True) -> UserDataset:
     """
     try:
         with open_hdf5(path) as file:
-            stored = has_own_format(file) and file["images" if "images" in file else "data"]
+            stored = _has_own_format(file) and file["images" if "images" in file else "data"]
             if not stored or (offset := stored.id.get_offset()) is None:
                 raise ValueError("dbench data import did not write it")
             shape = stored.shape if stored.ndim == 4 else (len(stored), 1, stored.shape[1], 1)
             pixels = np.memmap(path, stored.dtype, "r", offset, shape)
             content, whole = file.attrs["fingerprint"], file.attrs.get(_WHOLE)
-            dataset = UserDataset(pixels, name=name, fingerprint=whole or content, **read_description(file))
+            dataset = UserDataset(pixels, name=name, fingerprint=whole or content, **_read_description(file))
         if verify and _content_digest(dataset, image_slabs(dataset)) != content:
             raise ValueError("its content no longer has its fingerprint")
         # Categories that are not words were stated, so a run under the plain fingerprint may have had none.

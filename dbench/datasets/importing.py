@@ -2,28 +2,42 @@
 
 import hashlib
 import logging
-import math
 import os
 import re
 import unicodedata
 from contextlib import suppress
+from dataclasses import replace as changed
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.storage import open_stored, settle_replacement, write_dataset
+from dbench.datasets.storage import (
+    SAMPLE_NOTES,
+    UserDataset,
+    blank_pixels,
+    exported_fields,
+    open_stored,
+    settle_replacement,
+    write_dataset,
+)
+from dbench.datasets.validation import validated
 from dbench.errors import InputError
 from dbench.files import file_digest, replacing
+from dbench.inputs.folders import source_files
 from dbench.inputs.formats import unreadable
-from dbench.inputs.options import ImageOptions, TableOptions, user_path
+from dbench.inputs.options import ReadOptions, user_path
+from dbench.inputs.preparation import Preparation
+from dbench.inputs.samples import open_samples
 from dbench.registry import DATASETS
 
 _log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
 # Raise it when the same source would convert differently, so that cached conversions are redone.
-_CONVERSION_VERSION = 4
+_CONVERSION_VERSION = 5
 
 
 def open_user_dataset(name_or_path: str | Path) -> Dataset | None:
@@ -38,17 +52,13 @@ def open_user_dataset(name_or_path: str | Path) -> Dataset | None:
 
 
 def import_dataset(
-    source: Path,
-    name: str | None = None,
-    options: ImageOptions | None = None,
-    table_options: TableOptions | None = None,
-    replace: bool = False,
+    source: Path, name: str | None = None, options: ReadOptions | None = None, replace: bool = False
 ) -> Dataset:
     """Store a converted copy of `source` under `name`. Importing the same content again changes nothing."""
     name = _name_for(source) if name is None else _checked_name(name)
     path = _import_path(name)
     with exclusive_writer(path), replacing(path) as temporary:
-        _convert(source, temporary, name, options or ImageOptions(), table_options or TableOptions())
+        _convert(source, temporary, name, options or ReadOptions())
         if path.exists() and not _is_same(temporary, path, name, replace) and not replace:
             raise InputError(
                 f"A different dataset is already imported as {name}. Choose another --name, or give --replace."
@@ -115,33 +125,58 @@ def _name_for(source: Path) -> str:
     return name
 
 
-def _convert(
-    source: Path, target: Path, name: str, options: ImageOptions, table_options: TableOptions
-) -> None:
-    from dbench.datasets.user.sources import read_source  # Listing names needs none of the readers.
-
-    dataset, images = read_source(source, name, options, table_options)
-    require_space(target.parent, math.prod(images.shape) * images.dtype.itemsize)
-    write_dataset(target, dataset, images.slabs(), compress=False)
+def _convert(source: Path, target: Path, name: str, options: ReadOptions) -> None:
+    # An export is prepared already, and its notes hold whatever becomes of its factors.
+    exported, kept = exported_fields(source), {}
+    columns = (*options.data_columns, *options.id_column, *options.ignore_columns)
+    if exported and not (columns or options.factors or options.factors_key or options.no_factors):
+        kept = {field: value for field, value in exported.items() if field not in SAMPLE_NOTES}
+        options = changed(options, no_factors=True)
+    if exported:
+        is_altered = options.resize or options.pixel_range or options.image_shape or options.samples
+        kept |= {note: exported[note] for note in (["row_names"] if is_altered else SAMPLE_NOTES)}
+    samples = open_samples(source, options)
+    if exported and len(samples.raw.shape) == 4:
+        options = changed(options, channels="last", pixel_range=options.pixel_range or (0, 255))
+    preparation, count = Preparation.fit(samples.raw, options), len(samples.ids)
+    fields = {"factors": np.empty((count, 0), int), "factor_names": (), **preparation.notes()}
+    fields |= samples.factors.as_classes() if samples.factors else {}
+    fields["splits"] = samples.splits or exported.get("splits", {})
+    fields["row_names"] = () if isinstance(samples.ids, range) else tuple(samples.ids)
+    fields |= kept | ({"cyclic_factors": options.cyclic} if options.cyclic else {})
+    blank = blank_pixels((count, *preparation.shape), preparation.holds_images)
+    dataset = validated(UserDataset(blank, **fields), name, check_pixels=False)
+    if not dataset.factor_names:
+        _log.warning(f"{source} is used without factors, so only label-free metrics apply.")
+    for notice in filter(None, [*samples.doubts, dataset.labelling_notice]):
+        _log.warning(notice)
+    require_space(target.parent, blank.nbytes)
+    write_dataset(target, dataset, preparation.apply(samples.raw), compress=False)
+    if exported:
+        settle_replacement(target, source)
 
 
 def _convert_once(source: Path) -> Dataset:
-    name = _name_for(source)
-    path = cache_path(f"user-v{_CONVERSION_VERSION}-{_source_digest(source)}", ".h5")
+    name, content = _name_for(source), _source_digest(source)
+    path, earlier = (cache_path(f"user-v{_CONVERSION_VERSION - age}-{content}", ".h5") for age in (0, 1))
     with suppress(InputError):  # not converted yet, or damaged since
         return open_stored(path, name)
     with exclusive_writer(path):
         with suppress(InputError):  # another process was faster
             return open_stored(path, name)
         with replacing(path) as temporary:
-            _convert(source, temporary, name, ImageOptions(), TableOptions())
+            _convert(source, temporary, name, ReadOptions())
+            # If an earlier release read the same, its fingerprint is kept, and so are the runs' ids.
+            is_same = earlier.exists() and _is_same(temporary, earlier, name, may_be_damaged=True)
+        if is_same:
+            earlier.unlink()
+        elif earlier.exists():
+            _log.warning(f"{source} used to be read otherwise. For earlier runs, give --dataset {earlier}.")
     return open_stored(path, name, verify=False)
 
 
 def _source_digest(source: Path) -> str:
     """Of the bytes, never of dates, so that an edit is noticed and a move is not."""
-    from dbench.datasets.user.folders import source_files
-
     try:
         if not source.is_dir():
             if not source.is_file():

@@ -13,7 +13,7 @@ from PIL import Image
 from tabulate import tabulate
 
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.user.storage import image_slabs
+from dbench.datasets.storage import image_slabs
 from dbench.errors import InputError
 from dbench.files import replacing
 from dbench.metrics.columns import relabel

@@ -1,1 +1,0 @@
-"""Users' own data: importing, storing and inspecting it."""
