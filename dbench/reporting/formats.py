@@ -108,6 +108,8 @@ def _latex_environment(verbatim: tuple[str, ...] = ()) -> jinja2.Environment:
     pattern = re.compile(f"({'|'.join(map(re.escape, kept)) or '(?!)'})")
 
     def escape(text: str, slash: str = "/") -> str:
+        if re.fullmatch(r"-[\d.]+( ± .*)?", text):  # a score's minus sign, which is no hyphen
+            return f"$-${escape_latex(text[1:])}"
         parts = enumerate(pattern.split(text))
         return "".join(part if index % 2 else escape_latex(part).replace("/", slash) for index, part in parts)
 

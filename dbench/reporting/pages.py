@@ -15,7 +15,7 @@ from dbench.reporting.collection import RECORDS, Collection
 from dbench.reporting.factors import row_factors
 from dbench.reporting.overview import overview_views, published_views
 from dbench.reporting.pictures import Boxplots, span_boxplots, table_boxplots
-from dbench.reporting.spans import Span, split_spans
+from dbench.reporting.spans import SPLIT_MEANINGS, Span, split_spans
 from dbench.reporting.tables import ScoreTable
 from dbench.reporting.views import TableView
 from dbench.results.record import summary_of
@@ -60,11 +60,12 @@ class Page:
 
     @cached_property
     def terms(self) -> dict[str, str]:
-        """What its dataset, protocol and supervision are."""
+        """What its dataset, protocol and splits are."""
         table = self.table
         found = {
             "Dataset": summary_of("dataset", table.dataset, table.rows[0].records),
             "Protocol": built_in_files("protocols").get(table.protocol),
+            **{f"Split {one.split}": SPLIT_MEANINGS.get(one.split) for one in self.tables if one.split},
         }
         return {name: meaning for name, meaning in found.items() if meaning}
 
@@ -260,7 +261,7 @@ def _details(table: ScoreTable, row: Row, gallery: _Gallery) -> RowDetails:
         "Model": format_settings(code_facts(row.model) | prefixed(row.model["name"], row.model["settings"])),
         "Parameters": format_parameters(row),
         "Training": row.spec.steps and format_settings(row.records[0]["training"]),
-        "Hardware": not row.model.get("trained_elsewhere") and "; ".join(row.hardware),
+        "Hardware": not row.spec.trained_elsewhere and "; ".join(row.hardware),
         "Configuration": row.configuration_id,
     }
     return RowDetails(
@@ -300,7 +301,7 @@ def reproduce_command(row: Row) -> str | None:
 
     A row that was trained elsewhere has none either.
     """
-    if row.model.get("trained_elsewhere"):
+    if row.spec.trained_elsewhere:
         return None
     record = row.records[0]
     bindings = {**record["dataset"]["overrides"], **record["protocol"]["overrides"], **row.overrides}

@@ -20,7 +20,16 @@ from dbench.results.wording import file_name_part
 
 FULL_DATA = "full data"
 _READOUTS = (f"oos/{HELD_OUT_METRIC}", HELD_OUT_METRIC)
-_SPLIT_ORDER = (None, "random", "composition", "interpolation", "extrapolation")
+# In the order of their columns.
+SPLIT_MEANINGS = {
+    "random": "Images are held out by chance.",
+    "composition": "A corner of the factors' grid is held out, though every value occurs in training.",
+    "interpolation": "Values that lie between those of training are held out.",
+    "extrapolation": "The top values of the factors are held out.",
+    "element": "A small box that narrows every factor is held out.",
+    "range": "One shape is held out over a range of another factor.",
+    "montero_extrapolation": "The upper half of one factor is held out.",
+}
 
 
 @dataclass(frozen=True)
@@ -228,7 +237,11 @@ def _lines(conditions: Sequence[Condition], by_settings: bool) -> list[Line]:
     kinds = list(dict.fromkeys(line.seen for line in lines))
     if len(kinds) > 1:
         lines = [
-            replace(line, label=views.with_remark(line.label, line.seen), is_ceiling=line.first[0].is_ceiling)
+            replace(
+                line,
+                label=views.with_remark(line.label, line.seen),
+                is_ceiling=ScoreTable.is_ceiling(*line.first),
+            )
             if line.seen
             else line
             for line in lines
@@ -271,7 +284,7 @@ def split_spans(tables: Sequence[ScoreTable]) -> list[Span]:
         kinds = {seen for split, seen in family if split}
         chosen = sorted(
             (table for table in family.values() if table.seen in kinds),
-            key=lambda one: ((*_SPLIT_ORDER, one.split).index(one.split), one.split or "", one.seen),
+            key=lambda one: ((None, *SPLIT_MEANINGS, one.split).index(one.split), one.split or "", one.seen),
         )
         name = f"{file_name_part(dataset)}-{file_name_part(protocol)}-splits"
         headings = [one.split or FULL_DATA for one in chosen]

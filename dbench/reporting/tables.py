@@ -81,15 +81,17 @@ class ScoreTable:
         """How many labelled images its models saw, if they say."""
         return self.sample["model"].get("labels")
 
-    @property
-    def is_ceiling(self) -> bool:
-        return self.supervision == "all_labels"
+    def is_ceiling(self, row: Row) -> bool:
+        """Whether that row of it shows what the protocol's networks and budget can do with every label."""
+        return self.supervision == "all_labels" and not row.spec.trained_elsewhere
 
     @property
     def seen(self) -> str:
         """The supervision in words, or nothing if there was none."""
+        if self.supervision == "all_labels":
+            return "all labels"
         if self.labels:
-            return "all labels" if self.is_ceiling else counted(self.labels, "label")
+            return counted(self.labels, "label")
         return "" if self.supervision == "unsupervised" else self.supervision
 
     @cached_property
@@ -298,9 +300,9 @@ def _key(record: Record, *seen: object) -> str:
 
 
 def add_ceilings(tables: Sequence[ScoreTable]) -> None:
-    tops = [table for table in tables if table.is_ceiling]
+    tops = [(table, row) for table in tables for row in table.rows if table.is_ceiling(row)]
     for table in tables:
-        table.ceilings = [(top, row) for top in tops if top.stands_beside(table) for row in top.rows]
+        table.ceilings = [(top, row) for top, row in tops if top.stands_beside(table)]
 
 
 def _merged(parts: Iterable[tuple[Scoring, list[Any]]]) -> list[tuple[Scoring, list[Any]]]:

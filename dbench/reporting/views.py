@@ -366,7 +366,7 @@ def _settings_tried(row: Row) -> Cell:
 def _references(table: ScoreTable, columns: Sequence[ScoreColumn]) -> list[list[Cell]]:
     ceilings = [
         [
-            replace(label_cell(home, row), text=with_remark(row.label, f"ceiling, {home.labels:,} labels")),
+            replace(label_cell(home, row), text=with_remark(row.label, f"ceiling, {home.seen}")),
             Cell(row.count),
             *(mean_cells([row], column, table.number_format(column))[0] for column in columns),
         ]

@@ -2,14 +2,17 @@
 
 import csv
 import re
+from typing import get_args
 
 import pytest
 from scipy import stats
 
 from dbench.cli.main import main
+from dbench.datasets.named_splits import SplitName
 from dbench.reporting import views
 from dbench.reporting.collection import collect
 from dbench.reporting.pages import lay_out
+from dbench.reporting.spans import SPLIT_MEANINGS
 from tests.reporting.records import on_split, seeds, store, store_row
 from tests.reporting.test_collection import search
 
@@ -43,6 +46,8 @@ def test_one_table_and_one_figure_span_the_splits(splits):
     assert len({tuple(panel.ticks) for panel in page.boxplots.panels}) == 1
     for suffix in ("md", "html", "tex", "csv"):
         assert "0.4" in (splits / f"tables/xyc-quick-splits.{suffix}").read_text()
+    assert "$-$0.400" in (splits / "tables/xyc-quick-splits.tex").read_text()
+    assert list(SPLIT_MEANINGS) == list(get_args(SplitName))
     assert "tables/xyc-quick-splits.md" in (splits / "README.md").read_text()
 
 
@@ -71,7 +76,9 @@ def test_rows_are_ranked_with_those_that_saw_as_many_labels_under_one_ceiling(tm
     ):
         store(tmp_path, seeds(model, [0.8, 0.9], model__supervision=f"{kind}_labels", model__labels=count))
     store(tmp_path, [*seeds("vae", [0.1, 0.2]), *seeds("vae", [0.1], dataset="xy")])
-    ceiling = "top (ceiling, 5,000 labels)"
+    elsewhere = {"model__supervision": "all_labels", "model__labels": 5000, "model__trained_elsewhere": True}
+    store(tmp_path, seeds("big", [0.5, 0.6], **elsewhere))
+    ceiling = "top (ceiling, all labels)"
     assert {
         table.name: [line[0] for line in shown(views.all_seeds(table))]
         for table in collect([tmp_path]).tables
@@ -80,7 +87,7 @@ def test_rows_are_ranked_with_those_that_saw_as_many_labels_under_one_ceiling(tm
         "xyc-quick": ["vae", ceiling],
         "xyc-quick-100-labels": ["a", ceiling],
         "xyc-quick-1000-labels": ["b", "c", ceiling],
-        "xyc-quick-all-labels": ["top"],
+        "xyc-quick-all-labels": ["top", "big (trained elsewhere)"],
     }
 
 
