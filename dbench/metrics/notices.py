@@ -5,15 +5,13 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dbench.errors import ScoreWarning
 from dbench.metrics.columns import correlations, information, relabel, standardise
-
-if TYPE_CHECKING:
-    from dbench.metrics.representation import Representation
+from dbench.metrics.reduction import reduction_notices
+from dbench.metrics.representation import Representation
 
 FEW_ROWS = 300
 
@@ -46,8 +44,9 @@ def alphabetical(names: Iterable[str]) -> list[str]:
     ]
 
 
-def about_input(given: "Representation") -> Iterator[str]:
+def about_input(given: Representation) -> Iterator[str]:
     """What holds whichever metrics run."""
+    yield from reduction_notices(given.reduction or {})
     rows, live = len(given), int(given.live.sum())
     for name in given.constant_factors:
         yield f"The factor {name!r} has only one value, so it is left out."
@@ -75,7 +74,7 @@ def about_score(name: str, scores: Mapping[str, float]) -> Iterator[str]:
         )
 
 
-def _remedies(given: "Representation") -> Iterator[str]:
+def _remedies(given: Representation) -> Iterator[str]:
     moved = "which count as the nearest ordinary value."
     if codes := given.extreme_codes:
         yield f"Codes {_listed(codes)} have extreme values such as {next(iter(codes.values())):.4g}, {moved}"
@@ -95,13 +94,13 @@ def _remedies(given: "Representation") -> Iterator[str]:
         yield f"{repeated:.0%} of the rows repeat another, so metrics that fit a predictor take each sample once."
 
 
-def _row_numbers(given: "Representation") -> Iterator[str]:
+def _row_numbers(given: Representation) -> Iterator[str]:
     for column in np.flatnonzero(np.ptp(given.codes, axis=0) == len(given) - 1).tolist():
         if (np.diff(np.sort(given.codes[:, column])) == 1).all():
             yield f"Code {column} (counting from 0) numbers the rows. If it is an index or an id, leave it out."
 
 
-def _sparse_factors(given: "Representation") -> Iterator[str]:
+def _sparse_factors(given: Representation) -> Iterator[str]:
     for name, factor in zip(given.factor_names, given.factors.T, strict=True):
         if name not in (given.continuous_factors or ()) and 2 * (count := len(np.unique(factor))) > len(
             given
@@ -112,7 +111,7 @@ def _sparse_factors(given: "Representation") -> Iterator[str]:
             )
 
 
-def _dependent_factors(given: "Representation") -> Iterator[str]:
+def _dependent_factors(given: Representation) -> Iterator[str]:
     if given.n_factors < 2 or len(given) < _ROWS_PER_CELL * _BINS:
         return
     sample = given.sample(_PAIRED_ROWS)
@@ -137,7 +136,7 @@ def _dependent_factors(given: "Representation") -> Iterator[str]:
         )
 
 
-def _swapped_slots(given: "Representation") -> Iterator[str]:
+def _swapped_slots(given: Representation) -> Iterator[str]:
     """Rows with nearly the same factors have nearly the same codes, unless two of those change places."""
     from scipy.spatial import KDTree
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from dbench.errors import InputError
-from dbench.metrics import notices, validation
+from dbench.metrics import validation
 from dbench.metrics.columns import (
     BINS,
     OUTLIERS,
@@ -26,7 +26,6 @@ from dbench.metrics.columns import (
     relabel,
     standardise,
 )
-from dbench.metrics.reduction import reduction_notices
 from dbench.metrics.validation import Blocks
 from dbench.settings import ADDED_LATER, Bound
 
@@ -151,11 +150,6 @@ class Representation:
     def live(self) -> np.typing.NDArray[np.bool_]:
         """Per code, whether it varies by more than its own rounding."""
         return _read_only(is_live(self.codes))
-
-    @cached_property
-    def notices(self) -> tuple[str, ...]:
-        """What was done about unfit codes and factors, and what remains in doubt."""
-        return (*reduction_notices(self.reduction or {}), *notices.about_input(self))
 
     @cached_property
     def standard_codes(self) -> Floats:

@@ -97,7 +97,7 @@ def score_representation(representation: Representation, metrics: MetricSettings
     if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
         raise InputError(f"The seed must be a whole number, not {seed!r}.")
     report = Report(
-        notices=list(representation.notices),
+        notices=list(notices.about_input(representation)),
         factor_names=representation.factor_names,
         reduction=representation.reduction,
     )

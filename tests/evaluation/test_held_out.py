@@ -27,6 +27,7 @@ def ramps(tmp_path):
     return str(tmp_path / "ramps.h5")
 
 
+@pytest.mark.slow
 def test_a_named_split_is_scored_by_a_readout_that_leads_its_table(ramps, tmp_path, capsys):
     bindings = ["--bind", "dataset.split='extrapolation'", "--bind", "evaluation.metrics=['recovery', 'mse']"]
     assert main([*RUN, "--dataset", ramps, *bindings, "--out", str(tmp_path / "out")]) == 0

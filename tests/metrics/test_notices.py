@@ -6,6 +6,7 @@ from sklearn.metrics import mutual_info_score
 
 import dbench
 from dbench.datasets.renderers import balls
+from dbench.metrics.notices import about_input
 from dbench.metrics.representation import Representation
 from tests.metrics import parity
 from tests.metrics.examples import BUILT_IN, QUICK, grid, noisy, report, scores
@@ -22,7 +23,7 @@ def the_notice(result, words):
 
 def test_few_rows_for_the_codes():
     noise = np.random.default_rng(0).normal(size=(400, 100))
-    assert "400 rows are too few for 100 codes" in Representation(noise).notices[0]
+    assert "400 rows are too few for 100 codes" in next(about_input(Representation(noise)))
 
 
 def scores_of_ranks(codes):
@@ -124,7 +125,7 @@ def test_supports_that_are_dependent_by_design_get_no_notice(make, rows):
     for split in {"test", "oos"} & set(dataset.splits):
         factors = dataset.factors[dataset.splits[split][:rows]]
         codes = learnt_codes(factors, np.random.default_rng(0))
-        assert Representation(codes, factors, factor_blocks=dataset.factor_blocks).notices == ()
+        assert list(about_input(Representation(codes, factors, factor_blocks=dataset.factor_blocks))) == []
 
 
 @pytest.mark.parametrize("case", parity.CASES)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dbench.errors import InputError
+from dbench.metrics.notices import about_input
 from dbench.metrics.representation import Representation
 from tests.metrics.examples import grid, noisy
 
@@ -64,16 +65,16 @@ def test_a_constant_factor_is_left_out_of_everything():
     assert np.array_equal(made.factors, FACTORS)
     assert (made.factor_names, made.continuous_factors, made.cyclic_factors) == (("a", "b", "c"), ("c",), ())
     assert made.factor_blocks == ((0, 2), (1,))
-    assert made.notices == ("The factor 'still' has only one value, so it is left out.",)
+    assert tuple(about_input(made)) == ("The factor 'still' has only one value, so it is left out.",)
 
 
 def test_few_rows_get_a_notice_and_enough_rows_none():
-    assert "only 20 samples" in Representation(CODES[::48], FACTORS[::48, 0]).notices[0]
-    assert Representation(CODES, FACTORS).notices == ()
+    assert "only 20 samples" in next(about_input(Representation(CODES[::48], FACTORS[::48, 0])))
+    assert list(about_input(Representation(CODES, FACTORS))) == []
 
 
 def test_a_serial_number_gets_a_notice():
-    assert "declare it continuous" in Representation(CODES, np.arange(960)).notices[0]
+    assert "declare it continuous" in next(about_input(Representation(CODES, np.arange(960))))
 
 
 def test_grids_are_discrete_and_measurements_continuous():
