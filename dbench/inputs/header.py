@@ -155,7 +155,8 @@ def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
     is_long, is_usual = first.size >= _SERIES_LENGTH, _in_order(rest)
     more_axes = is_usual[:3].argmin() if is_long else 0
     rest, is_usual = rest[more_axes:], is_usual[more_axes:]
-    low, high = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0)
+    rest = np.ma.masked_invalid(rest)
+    low, high = rest.min(axis=0), rest.max(axis=0)
     # Where a sample is expected, or one row is all there is to compare with, it must lie far outside the rest.
     margin = 10 * (high.max() - low.min()) if is_below_names or len(rest) == 1 else 0
     is_apart = ((first < low - margin) | (first > high + margin)).mean() > 0.9

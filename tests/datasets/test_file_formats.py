@@ -110,11 +110,25 @@ def write_spectra(spectra, second=PER_CM):
 
 
 @pytest.mark.parametrize("count", [2, 40])
-@pytest.mark.parametrize("words", [(), ("--header", "yes")])
+@pytest.mark.parametrize("words", [(), ("--header", "yes"), ("--header", "2")])
 def test_a_second_header_is_no_sample(count, words, caplog):
     write_spectra(VALUES[:count])
     np.testing.assert_array_equal(values_of(imported("a.csv", *words)), VALUES[:count])
     assert "line 2" in caplog.text
+
+
+def test_a_second_header_among_values_of_its_own_size_needs_the_option(refusal):
+    write_spectra(counts := VALUES * 2000)
+    message = refusal("data", "import", "a.csv", "--header", "yes")
+    assert "line 2" in message and "--header 2" in message
+    np.testing.assert_array_equal(values_of(imported("a.csv", "--header", "2")), counts)
+    assert len(imported("a.csv", "--header", "1")) == len(counts) + 1
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_below_two_headers_is_named(bad, refusal):
+    write_spectra(np.where(VALUES[2, 5] == VALUES, bad, VALUES))
+    assert "line 5" in refusal("data", "import", "a.csv")
 
 
 def test_rising_curves_are_all_samples():
