@@ -15,7 +15,7 @@ from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, represent, scored_rows
-from dbench.evaluation.scores import SPLIT_PREFIXES, encoded_splits
+from dbench.evaluation.scores import SPLIT_PREFIXES, scored_splits
 from dbench.evaluation.trained import dataset_of, load_weights, require_current_code
 from dbench.hashing import digest
 from dbench.metrics.columns import Floats, standardise
@@ -118,7 +118,7 @@ class References:
         spec = row.spec
         table = [dataset.fingerprint, spec.sections()["dataset"]["settings"], spec.evaluation["rows"]]
         for name, heading in current_metrics(row).items():
-            key = digest([table, spec.networks["latent_size"], name, heading])
+            key = digest([table, spec.networks["latent_size"], spec.model.get("labels"), name, heading])
             if key not in self._known:
                 self._known[key] = _scores(spec, dataset, {name: heading["settings"]})
             section["metrics"][name] = heading
@@ -163,14 +163,10 @@ def _scores(spec: RunSpec, dataset: Dataset, metrics: dict[str, Any]) -> dict[st
     size = spec.networks["latent_size"]
     blocks = dataset.factor_blocks if size == len(dataset.factor_names) else None
     found: dict[str, dict[str, float]] = {"exact": {}, "random": {}}
-    for split, prefix in SPLIT_PREFIXES.items():
-        if prefix and split not in dataset.splits:
-            continue
-        rows = scored_rows(dataset, spec.evaluation["rows"], split)
+    splits = scored_splits(dataset, spec.evaluation["rows"], spec.model)
+    for split in filter(splits.__contains__, SPLIT_PREFIXES):
+        prefix, rows, known = SPLIT_PREFIXES[split], splits[split], splits.get("train", splits["test"])
         # Only the shape of these codes is used, so no model has any say in a table's references.
-        known = scored_rows(
-            dataset, spec.evaluation["rows"], "train" if "train" in encoded_splits(dataset) else "test"
-        )
         training = (known, np.zeros((len(known), size))) if prefix else None
         blank = represent(dataset, rows, np.zeros((len(rows), size)), training=training, code_blocks=blocks)
         if blank.n_factors:

@@ -21,6 +21,7 @@ import torch
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import unseen
 from dbench.datasets.storage import UserDataset, blank_dataset, outline_of, preparation_of
 from dbench.errors import InputError
 from dbench.evaluation.representations import represent_model, scored_rows
@@ -75,7 +76,8 @@ class Scores(Observer):
         self._every, self._spec, self._dataset, self._images = every, spec, dataset, images
         # People choose settings by these curves, so test rows are kept out of them where others exist.
         split = "validation" if "validation" in dataset.splits else "test"
-        self._rows = scored_rows(dataset, min(_WATCHED_ROWS, spec.evaluation["rows"]), split)
+        rows = scored_rows(dataset, min(_WATCHED_ROWS, spec.evaluation["rows"]), split)
+        self._rows = unseen(dataset, rows, spec.model)
 
     def after_step(self, trainer: Trainer, errands: Errands) -> None:
         if trainer.step % self._every and trainer.step < trainer.settings.steps:
@@ -164,6 +166,11 @@ def plugin_sources(spec: RunSpec) -> dict[str, dict[str, bytes]]:
 
 
 def require_same_code(spec: RunSpec, folder: RunFolder) -> None:
+    if spec.trained_elsewhere:
+        raise InputError(
+            f"{spec.model['name']} was trained elsewhere, so dbench has no weights to open, check or submit. "
+            "Use your own encoder, or give only the other rows' folders."
+        )
     for registry, stored in _code_of(spec):
         name = stored["name"]
         if name not in registry:

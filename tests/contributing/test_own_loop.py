@@ -69,6 +69,7 @@ def test_workers_give_the_same_batches(start):
     assert torch.equal(first, second)
 
 
+@pytest.mark.slow
 def test_a_row_scores_as_a_run_does_and_stands_beside_it(data, capsys):
     runs = dbench.run(
         "pca", "grid", 2, bindings=f"dataset.holdout={HOLDOUT}", protocol="smoke", metrics="mig,readout"
@@ -122,3 +123,20 @@ def test_bad_input_writes_nothing(data, change, message):
     with pytest.raises(dbench.InputError, match=message):
         dbench.add_row(**{"name": "mine", "encoders": encoders(0), "dataset": data, **QUICKLY} | change)
     assert not stored()
+
+
+def test_what_needs_weights_says_why_there_are_none(data, capsys):
+    dbench.add_row("mine", encoders(0, 1), data, protocol="components", metrics="mig")
+    before = stored()
+    for command in (
+        "evaluate results --metrics sap",
+        "evaluate results --udr",
+        "verify results --rescore",
+        "verify results --retrain 0",
+        "submit results --to board",
+        "plot results --figures traversals",
+        f"export {next(iter(before)).parent} mine.pt2",
+    ):
+        assert main(command.split()) == 2, command
+        assert "trained elsewhere" in capsys.readouterr().err, command
+    assert stored() == before
