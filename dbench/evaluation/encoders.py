@@ -14,6 +14,7 @@ from torch import nn
 
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import scoring_notice
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, represent
 from dbench.evaluation.scores import SPLIT_PREFIXES, new_notices, scored_splits
@@ -71,9 +72,9 @@ def score_encoder(
     data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
     usual = (*DEFAULT_METRICS, HELD_OUT_METRIC) if "oos" in data.splits else DEFAULT_METRICS
     chosen_metrics = with_settings(select_metrics(usual if metrics is None else metrics), settings or {})
-    splits = scored_splits(data, rows, _method_on(data, encoder))
+    splits = scored_splits(data, rows, method := _method_on(data, encoder))
     own = encode_with(encoder, data, splits, seed, inputs, batch_size)
-    notices, blocks = [*filter(None, [data.labelling_notice]), *own.notices], own.blocks
+    notices, blocks = [*filter(None, [scoring_notice(data, method)]), *own.notices], own.blocks
     encoded = {split: (splits[split], own.codes[split]) for split in splits}
     reduce = partial(
         reduced, blocks=blocks, method=reduction, size=reduced_size, usual_size=len(data.factor_names)

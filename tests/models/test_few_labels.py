@@ -106,6 +106,8 @@ def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
     assert not np.isnan(dataset.factors[dataset.label_rows(150)]).any()
     model = dbench.load_model(next(tmp_path.glob("cells/*/*/seed-0")))
     assert model.latent_names == ("a", "b", "c") and model.encode(dataset.images([0])).shape == (1, 5)
+    with pytest.warns(dbench.ScoreWarning, match="saw the labels of 150|only 50 samples"):
+        assert dbench.score_encoder(model, "cells", "mig") == pytest.approx(record["scores"])
 
 
 @pytest.mark.parametrize(
