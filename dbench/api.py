@@ -27,9 +27,8 @@ from dbench.evaluation.trained import (
     require_current_code,
 )
 from dbench.execution import plan
-from dbench.execution.describe import describe_cost, describe_plan
 from dbench.execution.options import Options
-from dbench.execution.runner import Outcome, checked_options, execute
+from dbench.execution.runner import Outcome, checked_options, describe_cost, describe_plan, execute
 from dbench.execution.slurm import require_slurm
 from dbench.files import require_vacant, writing
 from dbench.inputs.options import ReadOptions, TableOptions, user_path

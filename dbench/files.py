@@ -1,4 +1,4 @@
-"""File operations that never leave a half-written file under its final name."""
+"""The data folder, and file operations that never leave a half-written file under its final name."""
 
 import errno
 import hashlib
@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 from dbench.errors import InputError
+
+
+def data_folder() -> Path:
+    """DBENCH_DATA, else the user's cache folder. It may not exist yet."""
+    return (
+        Path(os.environ.get("DBENCH_DATA") or platformdirs.user_cache_dir("dbench")).expanduser().absolute()
+    )
 
 
 @contextmanager

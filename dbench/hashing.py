@@ -6,6 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 
+def plain(value: Any) -> Any:
+    """`value` as JSON would give it back."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
 def digest(value: Any) -> str:
     """SHA-256 of a JSON value, whatever the order of its keys. Run ids depend on it: never change it."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)

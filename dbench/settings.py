@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from dbench.config import paths
+from dbench import paths
 from dbench.errors import InputError, suggest
 
 

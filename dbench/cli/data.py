@@ -137,10 +137,10 @@ def _export(arguments: argparse.Namespace) -> None:
 def _info(arguments: argparse.Namespace) -> None:
     """Show what a dataset holds and write a contact sheet. Downloads nothing."""
     from dbench.config.resolve import dataset_settings
-    from dbench.datasets.cache import data_folder
     from dbench.datasets.catalogue import dataset_status
     from dbench.datasets.importing import describe_import, imported_names
     from dbench.datasets.inspection import format_findings, inspect_dataset, write_contact_sheet
+    from dbench.files import data_folder
 
     if arguments.contact_sheet:
         require_vacant(arguments.contact_sheet, arguments.replace)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dbench.config.layers import Layer, Scopes, Values, built_in_layer
-from dbench.config.spec import Evaluation, NetworkChoice, RunSpec, Training, plain
+from dbench.config.spec import Evaluation, NetworkChoice, RunSpec, Training
+from dbench.hashing import plain
 from dbench.registry import NETWORKS
 from dbench.settings import resolve_settings
 

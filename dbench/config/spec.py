@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Annotated, Any, Literal, Self
 
-from dbench.hashing import digest
+from dbench.hashing import digest, plain
 from dbench.metrics.contract import DEFAULT_METRICS
 from dbench.settings import (
     ADDED_LATER,
@@ -86,13 +86,6 @@ def frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
         return MappingProxyType({key: frozen(item) for key, item in value.items()})
     return tuple(frozen(item) for item in value) if isinstance(value, list | tuple) else value
-
-
-def plain(value: Any) -> Any:
-    """`value` as JSON would give it back."""
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 @dataclass(frozen=True)

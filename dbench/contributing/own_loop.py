@@ -29,9 +29,9 @@ from dbench.evaluation.scores import add_scores, outstanding_metrics, scored_spl
 from dbench.metrics.notices import warn
 from dbench.models.contract import Context, Model
 from dbench.networks.family import Networks
+from dbench.paths import publishable
 from dbench.registry import MODELS, Entry
 from dbench.reporting.tables import table_key
-from dbench.results.privacy import publishable
 from dbench.results.record import Record, new_record, write_record
 from dbench.results.row import ROW_NAME
 from dbench.results.store import RECORD_NAME, RunFolder, require_writable

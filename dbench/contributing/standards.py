@@ -7,7 +7,6 @@ from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import built_in_files
-from dbench.config.paths import in_every_text, is_rooted
 from dbench.config.protocol import FIXED_TRAINING, departures
 from dbench.config.resolve import resolve, with_data
 from dbench.config.spec import RunSpec
@@ -17,6 +16,7 @@ from dbench.errors import InputError
 from dbench.evaluation.references import is_current
 from dbench.evaluation.scores import SPLIT_PREFIXES
 from dbench.metrics.scoring import describe_metric
+from dbench.paths import in_every_text, is_rooted
 from dbench.registry import METRICS
 from dbench.results.record import Record, read_record
 from dbench.results.row import ROW_NAME, Row, group_rows, prefixed, read_row, settings_tried

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from dbench.config.resolve import stored_metric_settings
-from dbench.config.spec import RunSpec, plain, settings_as_gin
+from dbench.config.spec import RunSpec, settings_as_gin
 from dbench.contributing import standards
 from dbench.contributing.repetition import Claim, claim_of, rescore
 from dbench.datasets.catalogue import dataset_status, may_be_shown
@@ -25,6 +25,8 @@ from dbench.evaluation.trained import dataset_of, load_weights, require_current_
 from dbench.figures._drawing import save_examples
 from dbench.figures.traversals import save_traversal
 from dbench.files import replacing, write_text
+from dbench.hashing import plain
+from dbench.paths import publishable
 from dbench.plugins import blaming_plugin
 from dbench.registry import DATASETS, METRICS
 from dbench.reporting.collection import EXAMPLES_NAME, RECORDS, collect
@@ -33,7 +35,6 @@ from dbench.reporting.outputs import write_leaderboard
 from dbench.reporting.pages import lay_out
 from dbench.reporting.tables import table_key
 from dbench.reporting.terminal import format_titled
-from dbench.results.privacy import publishable
 from dbench.results.record import write_record
 from dbench.results.row import (
     BLANK_CARD,

@@ -17,11 +17,10 @@ from typing import Any, BinaryIO
 
 import filelock
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from dbench.errors import InputError
-from dbench.files import replacing
+from dbench.files import data_folder, replacing
 from dbench.hashing import digest
 from dbench.progress import progress_bar
 
@@ -30,13 +29,6 @@ _log = logging.getLogger(__name__)
 # Follows the pixels, where NumPy ignores it: their CRC-32, and the modification time we gave the file.
 _SEAL = struct.Struct("<Iq")
 _BLOCK_BYTES = 1 << 24
-
-
-def data_folder() -> Path:
-    """DBENCH_DATA, else the user's cache folder. It may not exist yet."""
-    return (
-        Path(os.environ.get("DBENCH_DATA") or platformdirs.user_cache_dir("dbench")).expanduser().absolute()
-    )
 
 
 def cache_folder() -> Path:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from dbench.config.paths import hidden
 from dbench.datasets.cache import cache_folder
 from dbench.datasets.conversion import is_converted
 from dbench.datasets.dataset import Dataset
@@ -22,8 +21,8 @@ from dbench.datasets.splits import correlate_factors, hold_out
 from dbench.datasets.validation import validated
 from dbench.errors import InputError, suggest
 from dbench.hashing import digest
+from dbench.paths import hidden, without_paths
 from dbench.registry import DATASETS, Entry, Target
-from dbench.results.privacy import without_paths
 from dbench.settings import check_setting, declared_settings, resolve_settings
 
 # Applied in turn to every dataset. Their keyword-only parameters are the general settings.

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dbench.datasets.cache import cache_path, data_folder, exclusive_writer, require_space
+from dbench.datasets.cache import cache_path, exclusive_writer, require_space
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.storage import (
     SAMPLE_NOTES,
@@ -25,7 +25,7 @@ from dbench.datasets.storage import (
 )
 from dbench.datasets.validation import validated
 from dbench.errors import InputError
-from dbench.files import file_digest, replacing
+from dbench.files import data_folder, file_digest, replacing
 from dbench.inputs.folders import source_files
 from dbench.inputs.formats import unreadable
 from dbench.inputs.options import ReadOptions, user_path

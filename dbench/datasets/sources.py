@@ -6,9 +6,9 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbench.datasets.cache import data_folder, exclusive_writer
+from dbench.datasets.cache import exclusive_writer
 from dbench.errors import InputError
-from dbench.files import file_digest
+from dbench.files import data_folder, file_digest
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.named_splits import Mask, SplitName, divide
 from dbench.datasets.renderers.drawing import uniform_rows
 from dbench.errors import InputError, suggest
+from dbench.hashing import plain
 from dbench.settings import ADDED_LATER, Fraction, PositiveFloat
 
 # factor -> its part of the box. Ranges are declared so that they are stored as floats; `_meeting` checks the rest.

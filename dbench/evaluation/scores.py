@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dbench.config.spec import plain
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import scoring_notice, unseen
 from dbench.evaluation.representations import Encoded, encode_rows, represent_model, scored_rows
+from dbench.hashing import plain
 from dbench.metrics.scoring import Report, describe_metric, score_representation
 from dbench.metrics.validation import MIN_ROWS
 from dbench.models.contract import Model
-from dbench.results.privacy import without_paths
+from dbench.paths import without_paths
 from dbench.results.record import Record
 
 MetricSettings = Mapping[str, Mapping[str, Any]]

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from dbench.config.spec import RunSpec, plain
+from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.evaluation.scores import outstanding_metrics
 from dbench.execution.status import noted_step
+from dbench.hashing import plain
 from dbench.plugins import FILE_MODULE_PREFIX
 from dbench.registry import DATASETS, METRICS, MODELS, NETWORKS
 from dbench.results.record import Record

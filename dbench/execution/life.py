@@ -25,7 +25,7 @@ from dbench.execution.jobs import Job
 from dbench.execution.options import Options
 from dbench.execution.status import Busy, holding, noted_step, remove_note, write_note
 from dbench.files import is_storage_error, remove_partial_files, write_text
-from dbench.results.privacy import publishable, without_paths
+from dbench.paths import publishable, without_paths
 from dbench.results.record import Record, failed_record, new_record, with_summaries, write_record
 from dbench.results.store import keep_copies
 from dbench.results.wording import run_title

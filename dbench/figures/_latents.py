@@ -16,7 +16,7 @@ from dbench.metrics.reduction import fit_map
 from dbench.metrics.scoring import Report, score_representation
 from dbench.metrics.verdicts import OWN, SHARED, SPREAD, FactorValues, Verdict, verdicts
 from dbench.networks.pixels import to_unit_range
-from dbench.results.privacy import without_paths
+from dbench.paths import without_paths
 
 _PROBES = 128  # samples on which an effect is measured
 _LEAST_EFFECT = 1e-3

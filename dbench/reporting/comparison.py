@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dbench.config.spec import plain
 from dbench.errors import InputError, suggest
+from dbench.hashing import plain
 from dbench.reporting import significance
 from dbench.reporting.tables import ScoreColumn, ScoreTable, table_key
 from dbench.reporting.views import Cell, TableView

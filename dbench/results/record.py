@@ -14,8 +14,8 @@ import jsonschema
 from dbench.config.spec import RunSpec
 from dbench.errors import InputError
 from dbench.files import write_text
+from dbench.paths import without_paths
 from dbench.registry import DATASETS, METRICS, MODELS
-from dbench.results.privacy import without_paths
 
 SCHEMA_VERSION = 1
 _MAX_MEGABYTES = 16

@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from dbench.config.spec import RunSpec, plain
+from dbench.config.spec import RunSpec
+from dbench.hashing import plain
 from dbench.results.row import Row, Summary
 
 ABSENT = "–"

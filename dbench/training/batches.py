@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from dbench.datasets.cache import cached_array, cached_images
 from dbench.datasets.dataset import Dataset
@@ -21,6 +20,7 @@ from dbench.models.contract import Context, Groups, Labelled
 from dbench.networks.observation import TOTAL_VARIANCE, Components, Observation
 from dbench.networks.pca import READINGS, principal_axes
 from dbench.networks.pixels import to_unit_range
+from dbench.progress import progress_bar
 from dbench.training.devices import has_room_for
 
 # Raise it when the same images would give another projection.
@@ -74,7 +74,7 @@ def project(components: Components, dataset: Dataset) -> np.ndarray:
 def _fitted(dataset: Dataset, rows: np.ndarray, count: int) -> np.ndarray:
     """One array, as the cache wants: the unit beside the mean, then each variance beside its axis."""
     title, total = f"Fitting {count} components", (READINGS + 2) * len(rows)
-    with _one_thread(), tqdm(total=total, desc=title, unit=" images", delay=1) as progress:
+    with _one_thread(), progress_bar(title, total, " images") as progress:
 
         def batches() -> Iterator[Tensor]:
             for images in _batches(dataset, rows):

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from dbench.config.spec import RunSpec, Training, plain
+from dbench.config.spec import RunSpec, Training
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import require_labels
 from dbench.datasets.groupings import Grid
 from dbench.errors import InputError
-from dbench.hashing import stream_seed
+from dbench.hashing import plain, stream_seed
 from dbench.models.contract import PRETRAINED, Context, Model
 from dbench.networks.dispatch import stock_layers
 from dbench.networks.family import Networks

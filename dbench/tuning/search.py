@@ -15,19 +15,18 @@ from typing import Any
 
 from dbench.config.gin_reader import Binding
 from dbench.config.layers import Layer
-from dbench.config.paths import hidden
 from dbench.config.resolve import resolve, with_data
-from dbench.config.spec import RunSpec, plain
+from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
 from dbench.evaluation.references import store_row_scores
-from dbench.execution.describe import describe_cost, describe_plan
 from dbench.execution.jobs import Job
 from dbench.execution.options import Options
 from dbench.execution.plan import Order, needs_fetching, plan_jobs
-from dbench.execution.runner import Outcome, execute
-from dbench.hashing import digest
+from dbench.execution.runner import Outcome, describe_cost, describe_plan, execute
+from dbench.hashing import digest, plain
+from dbench.paths import hidden
 from dbench.registry import MODELS
 from dbench.reporting import terminal, views
 from dbench.results.record import read_record
@@ -45,8 +44,7 @@ from dbench.results.row import (
 from dbench.results.store import RECORD_NAME, trials_folder
 from dbench.results.wording import counted, row_title
 from dbench.settings import resolve_settings
-from dbench.tuning.rules import Rows, Rule, judging_rows
-from dbench.tuning.space import MAX_TRIALS, draws, space_of
+from dbench.tuning.rules import MAX_TRIALS, Rows, Rule, draws, judging_rows, space_of
 
 log = logging.getLogger(__name__)
 

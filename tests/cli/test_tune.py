@@ -18,8 +18,7 @@ from dbench.figures.search import expected_best, worst_to_best
 from dbench.registry import MODELS
 from dbench.reporting.collection import collect
 from dbench.settings import resolve_settings
-from dbench.tuning.rules import judging_rows
-from dbench.tuning.space import draws, space_of
+from dbench.tuning.rules import draws, judging_rows, space_of
 from tests.support import grid_dataset, models_with_steps
 
 BUILT_IN = models_with_steps()

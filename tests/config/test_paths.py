@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dbench
-from dbench.config.paths import hidden, revealed
+from dbench.paths import hidden, revealed
 from tests.contributing.parts import in_scratch_folder  # noqa: F401
 from tests.support import grid_dataset
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from dbench.datasets import cache
-from dbench.datasets.cache import cache_folder, cache_key, cached_array, cached_images, data_folder
+from dbench.datasets.cache import cache_folder, cache_key, cached_array, cached_images
 from dbench.errors import InputError
+from dbench.files import data_folder
 from tests.datasets.official_files import noise
 
 pytestmark = pytest.mark.usefixtures("data_home")

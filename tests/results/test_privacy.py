@@ -1,6 +1,6 @@
 import pytest
 
-from dbench.results.privacy import without_paths
+from dbench.paths import without_paths
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""Paths in plugins' settings. Records are published, so they hold a stand-in: NAME#path-PLACE[-CONTENT].
+"""Keeping a machine's paths out of records, which are published.
 
-PLACE is a digest of the path as it was given, and CONTENT that of a file's bytes, so that an edited file makes new
-runs. The data folder notes what each stand-in means on this machine.
+Free text loses its folders. A path in a plugin's setting gets a stand-in, NAME#path-PLACE[-CONTENT]: PLACE is a digest
+of the path as it was given, and CONTENT that of a file's bytes, so that an edited file makes new runs. The data folder
+notes what each stand-in means on this machine.
 """
 
 import functools
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from dbench.errors import InputError
-from dbench.files import file_digest, replacing, writing
+from dbench.files import data_folder, file_digest, replacing, writing
 from dbench.hashing import digest
 
 _STAND_IN = re.compile(r"([^/\\]*)#path-([0-9a-f]{12})(?:-([0-9a-f]{12}))?")
@@ -85,8 +86,6 @@ def _path(text: str) -> str:
 
 
 def _note(place: str) -> Path:
-    from dbench.datasets.cache import data_folder  # which loads NumPy
-
     return data_folder() / "paths" / place
 
 
@@ -108,3 +107,20 @@ def _content(text: str) -> str:
 @functools.cache
 def _digest_once(path: Path, *stamp: int) -> str:
     return file_digest(path)[:12]
+
+
+_FOLDERS = re.compile(r"""(?<![\w.)\]])(?:~|[A-Za-z]:)?(?:[/\\]+[^\s/\\'"][^/\\'"\n]*)+[/\\]+(?=[^\s/\\])""")
+_MAX_LENGTH = 500
+
+
+def without_paths(text: str) -> str:
+    return _FOLDERS.sub("", text[:_MAX_LENGTH])
+
+
+def publishable(record: dict[str, Any]) -> dict[str, Any]:
+    """Without the paths in what a plugin may have said of itself."""
+
+    def cleaned(text: str) -> str:
+        return _FOLDERS.sub("", text).lstrip(".") if is_rooted(text) else text
+
+    return record | {name: in_every_text(cleaned, record[name]) for name in ("facts", "notices")}
