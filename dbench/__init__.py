@@ -22,7 +22,7 @@ _HOMES = {
     "Score": "metrics.contract",
     "ScoreWarning": "errors",
     "add_row": "contributing.own_loop",
-    "cross_entropy": "networks.pixels",
+    "cross_entropy": "networks.observation",
     "encode": "api",
     "evaluate": "api",
     "export": "api",

@@ -7,6 +7,12 @@ from pathlib import Path
 from dbench.registry import DATASETS, METRICS, MODELS
 
 ROOT = Path(__file__).parent.parent
+# As docs/architecture.md lists them.
+ORDER = """
+    version errors hashing files progress paths settings code_identity plugins registry
+    inputs metrics datasets config results reporting networks models training evaluation theory figures
+    execution tuning contributing api cli __main__
+""".split()  # noqa: SIM905
 
 
 def sources(*names):
@@ -39,12 +45,6 @@ def test_metrics_results_and_reporting_never_import_torch():
     assert "torch" not in modules_loaded_by(imports)
 
 
-def test_inputs_know_nothing_of_datasets():
-    for file in sources("inputs"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            assert not any(name.startswith("dbench.datasets") for name in imported_by(node)), file
-
-
 def test_listing_names_loads_nothing_heavy():
     kinds = ("models", "datasets", "metrics", "networks", "protocols", "studies")
     code = f"from dbench.cli.main import main\nassert not any(main(['list', kind]) for kind in {kinds})\nmain([])"
@@ -66,16 +66,27 @@ def test_public_names_load_their_libraries_on_first_use():
     assert "torch" in modules_loaded_by("from dbench import *")
 
 
-def test_execution_has_no_circle():
-    files = {module_of(file): ast.parse(file.read_text(encoding="utf-8")) for file in sources("execution")}
-    imports = {
-        module: {
-            one
-            for node in ast.walk(tree)
-            for name in imported_by(node)
-            for one in (name, name.rpartition(".")[0])
+def imports():
+    """module -> the modules of dbench that it imports, inside functions and for annotations too."""
+    files = {module_of(file): file for file in (ROOT / "dbench").rglob("*.py")}
+    found = {}
+    for module, file in files.items():
+        names = [name for node in ast.walk(ast.parse(file.read_bytes())) for name in imported_by(node)]
+        # The package's own names are found on first use.
+        found[module] = {one if one in files else one.rpartition(".")[0] for one in names} & files.keys() - {
+            "dbench"
         }
-        for module, tree in files.items()
-    }
-    order = list(graphlib.TopologicalSorter(imports).static_order())  # raises if there is one
+    return found
+
+
+def test_there_is_no_circle_of_imports():
+    order = list(graphlib.TopologicalSorter(imports()).static_order())  # raises if there is one
     assert order.index("dbench.execution.dispatch") < order.index("dbench.execution.slurm")
+
+
+def test_each_package_imports_only_those_before_it():
+    def place(module):
+        return ORDER.index(module.split(".")[1])
+
+    pairs = [(module, one) for module, theirs in imports().items() if module != "dbench" for one in theirs]
+    assert [(module, one) for module, one in pairs if place(one) > place(module)] == []

@@ -1,4 +1,4 @@
-"""Some rows of a dataset, for a user's own DataLoader."""
+"""A dataset's rows as the tensors that networks take, in our loop or in a user's own DataLoader."""
 
 from typing import Any
 
@@ -7,8 +7,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dbench.networks.pixels import to_unit_range
 from dbench.registry import DATASETS
+
+
+def to_unit_range(images: Tensor) -> Tensor:
+    """uint8 B x H x W x C as float32 B x C x H x W in [0, 1]. On a CPU the memory stays channels-last.
+
+    Real values, which come as floats, keep their own range.
+    """
+    # cuDNN's float32 kernels are faster in NCHW, and on MPS batch norm's gradients have been wrong without it.
+    layout = torch.preserve_format if images.device.type == "cpu" else torch.contiguous_format
+    floats = images.permute(0, 3, 1, 2).to(torch.float32, copy=True, memory_format=layout)
+    return floats if images.is_floating_point() else floats.div_(255)
 
 
 class TorchRows(torch.utils.data.Dataset[Tensor | tuple[Tensor, Tensor]]):

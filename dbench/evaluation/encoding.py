@@ -17,6 +17,7 @@ from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.importing import imported_names
 from dbench.datasets.storage import exported_fields, image_slabs, preparation_of, values_of
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.errors import InputError
 from dbench.evaluation.representations import batch_size_for
 from dbench.evaluation.trained import OpenRun
@@ -25,7 +26,6 @@ from dbench.inputs.ids import are_files
 from dbench.inputs.options import ReadOptions, user_path
 from dbench.inputs.preparation import Preparation, Raw
 from dbench.inputs.samples import Samples, open_samples
-from dbench.networks.pixels import to_unit_range
 from dbench.plugins import blaming_plugin
 from dbench.progress import progress_bar
 from dbench.registry import DATASETS

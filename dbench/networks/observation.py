@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from dbench.networks.dispatch import refuse_second_derivatives, runs_fast
 from dbench.networks.family import Networks
-from dbench.networks.pixels import cross_entropy
 
 # Coefficients are scaled to this total variance, so that one weight on a penalty suits any dataset.
 TOTAL_VARIANCE = 1000.0
@@ -157,3 +158,37 @@ class _Encoder(_Linked):
 class _Decoder(_Linked):
     def forward(self, codes: Tensor) -> Tensor:
         return self.network(codes).flatten(2) * self._link.components.output_scales
+
+
+_FACTORS = 32  # a product of this many numbers in [1/2, 1] is far from underflow
+
+
+def cross_entropy(logits: Tensor, images: Tensor) -> Tensor:
+    """Bernoulli cross-entropy, softplus(l) - l x: summed over pixels and channels, mean over the batch."""
+    if runs_fast(logits, images) and logits.shape == images.shape and not images.requires_grad:
+        return _CrossEntropy.apply(logits, images)
+    return functional.binary_cross_entropy_with_logits(logits, images, reduction="sum") / len(images)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """softplus(l) = max(l, 0) - log max(p, 1 - p) with p = sigmoid(l), which the gradient p - x needs anyway.
+
+    Logarithms are the costly part, so there is one for each product of many pixels.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, images: Tensor) -> Tensor:
+        chances = logits.sigmoid()
+        scratch = 1 - chances
+        torch.maximum(scratch, chances, out=scratch)
+        in_memory_order = scratch.as_strided((scratch.numel(),), (1,))
+        logarithms = in_memory_order.view(math.gcd(scratch.numel(), _FACTORS), -1).prod(0).log_().sum()
+        linear = torch.clamp(logits, min=0, out=scratch).addcmul_(logits, images, value=-1).sum()
+        ctx.save_for_backward(chances.sub_(images))
+        return (linear - logarithms) / len(images)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        refuse_second_derivatives()
+        (errors,) = ctx.saved_tensors
+        return errors * (gradient / len(errors)), None

@@ -14,12 +14,12 @@ from torch import Tensor
 from dbench.datasets.cache import cached_array, cached_images
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.groupings import Grid, Grouping
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.errors import InputError
 from dbench.hashing import digest, stream_seed
 from dbench.models.contract import Context, Groups, Labelled
 from dbench.networks.observation import TOTAL_VARIANCE, Components, Observation
 from dbench.networks.pca import READINGS, principal_axes
-from dbench.networks.pixels import to_unit_range
 from dbench.progress import progress_bar
 from dbench.training.devices import has_room_for
 

@@ -11,11 +11,11 @@ import torch
 
 from dbench.config.gin_reader import BUILT_IN, read_file
 from dbench.config.spec import Training
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.models.contract import Context
 from dbench.models.dae import DAE
 from dbench.networks.allocator import keep_freed_memory
 from dbench.networks.dispatch import stock_layers
-from dbench.networks.pixels import to_unit_range
 from dbench.registry import NETWORKS
 
 pytestmark = pytest.mark.slow

@@ -58,7 +58,17 @@ def failures(body):
     return {one.check: one.message for one in findings if one.outcome == "FAILED"}
 
 
-@pytest.mark.parametrize("model", MODELS.names())
+# Close relatives of models that the fast tier checks.
+RELATIVES = (
+    *("beta_vae", "beta_tcvae", "cci_vae", "dip_vae_i", "dip_vae_ii", "hessian_vae", "hfs", "info_vae"),
+    *("ada_mlvae", "ica", "lsbd_vae_paths", "masked", "non_additive", "tripod", "wae"),
+)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(name, marks=pytest.mark.slow if name in RELATIVES else ()) for name in MODELS.names()],
+)
 def test_every_built_in_conforms(model):
     findings = list(check_models(model))
     assert len(findings) == 8

@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 from dbench.config.gin_reader import BUILT_IN, read_file
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.errors import InputError
 from dbench.networks.conv import ConvNetworks
 from dbench.networks.dense import ConvDenseNetworks
-from dbench.networks.pixels import cross_entropy, to_unit_range
+from dbench.networks.observation import cross_entropy
 from dbench.registry import NETWORKS
 from dbench.settings import declared_settings, resolve_settings
 

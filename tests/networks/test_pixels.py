@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.networks.dispatch import stock_layers
-from dbench.networks.pixels import cross_entropy, to_unit_range
+from dbench.networks.observation import cross_entropy
 
 
 def test_every_byte_lands_on_its_fraction_of_255_with_channels_first():

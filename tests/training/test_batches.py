@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dbench.datasets.dataset import Dataset
-from dbench.networks.pixels import to_unit_range
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.training import batches
 from tests.support import training_images
 
