@@ -1,0 +1,1 @@
+from dbench.datasets.torch_rows import to_unit_range as to_unit_range

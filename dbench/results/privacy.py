@@ -1,0 +1,1 @@
+from dbench.paths import without_paths as without_paths
