@@ -10,7 +10,7 @@ _LOG_SECONDS = 60
 
 def progress_bar(title: str, total: float, unit: str, **options: Any) -> "tqdm[Any]":
     """`options` are tqdm's. Work that ends within `delay` seconds shows nothing."""
-    options = {"desc": title, "total": total, "unit": unit, "delay": 1} | options
+    options = {"desc": title, "total": total, "unit": unit, "delay": 1, **options}
     if sys.stderr.isatty() or "ipykernel" in sys.modules:
         return tqdm(**options)
     return tqdm(**options, file=_Lines(), ncols=0, position=0, miniters=1, mininterval=_LOG_SECONDS)

@@ -85,7 +85,7 @@ def read_arrays(path: Path) -> dict[str, NDArray[Any]] | None:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
             # NumPy stops reading where a damaged header says to, which may be short of the checksum.
-            return None if archive.zip.testzip() else dict(archive) or None
+            return None if zipfile.ZipFile(stream).testzip() else dict(archive) or None
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
 

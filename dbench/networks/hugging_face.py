@@ -192,7 +192,8 @@ def _projection(weights: dict[str, Tensor]) -> Linear | None:
     own = {name.removeprefix(prefix): one.float() for name, one in weights.items() if name.startswith(prefix)}
     if "weight" not in own:
         return None
-    layer = Linear(*reversed(own["weight"].shape), bias="bias" in own, device="meta")
+    outputs, inputs = own["weight"].shape
+    layer = Linear(inputs, outputs, bias="bias" in own, device="meta")
     layer.load_state_dict(own, assign=True)
     return layer
 
