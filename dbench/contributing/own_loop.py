@@ -32,7 +32,7 @@ from dbench.networks.family import Networks
 from dbench.paths import publishable
 from dbench.registry import MODELS, Entry
 from dbench.reporting.tables import table_key
-from dbench.results.record import Record, new_record, write_record
+from dbench.results.record import Record, new_record, with_summaries, write_record
 from dbench.results.row import ROW_NAME
 from dbench.results.store import RECORD_NAME, RunFolder, require_writable
 
@@ -197,7 +197,7 @@ def _scored(spec: RunSpec, dataset: Dataset, codes: OwnCodes, folder: RunFolder)
     for metric, entry in record["metrics"].items():
         for cause in entry["failed"].values():
             log.error("%s: the metric %s failed (%s).", spec.label, metric, cause)
-    return publishable(record)
+    return publishable(with_summaries(record))
 
 
 def _remove(folder: RunFolder) -> None:

@@ -344,7 +344,10 @@ def unchecked(
         for one in (*rescored, *retrained)
         if "parameters" not in one.claim.record and one.fresh.get("parameters", {}).get("own_networks")
     }
+    elsewhere = sorted({row.model["name"] for row in rows if row.spec.trained_elsewhere})
     doubts = {
+        f"the networks, budget and training rows of {', '.join(elsewhere)}, which dbench cannot repeat, as they "
+        "were trained elsewhere": elsewhere,
         f"the networks of {', '.join(sorted(unmarked))}, which are not all the protocol's, though the records are "
         "too old to say so": unmarked,
         f"{counted(unjudged, 'retrained run')}, with too few like seeds to judge by": unjudged,

@@ -132,7 +132,8 @@ def row_title(spec: RunSpec) -> str:
 
 def full_title(spec: RunSpec) -> str:
     changes = ", ".join(f"{key}={value!r}" for key, value in plain(spec.protocol["overrides"]).items())
-    return f"{row_title(spec)}, protocol {spec.protocol['name']}" + (
+    origin = "trained elsewhere, in the table of " if spec.trained_elsewhere else ""
+    return f"{row_title(spec)}, {origin}protocol {spec.protocol['name']}" + (
         f" (custom: {changes})" if changes else ""
     )
 

@@ -140,3 +140,5 @@ def test_what_needs_weights_says_why_there_are_none(data, capsys):
         assert main(command.split()) == 2, command
         assert "trained elsewhere" in capsys.readouterr().err, command
     assert stored() == before
+    for command in ("status", "verify"):
+        assert main([command, "results"]) == 0 and "trained elsewhere" in capsys.readouterr().out
