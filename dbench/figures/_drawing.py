@@ -22,7 +22,7 @@ from PIL import Image
 
 from dbench.datasets.dataset import Dataset
 from dbench.errors import InputError
-from dbench.figures._run import Encoded, Factor, curve_axis
+from dbench.figures._run import Encoded, ShownFactor, curve_axis
 from dbench.files import remove_partial_files, replacing
 from dbench.metrics.columns import Floats, is_whole
 from dbench.results.wording import printable, shortened
@@ -72,7 +72,7 @@ def user_text(text: str) -> str:
     return printable(shortened(text, 32))
 
 
-def colours_of(factor: Factor) -> Colormap:
+def colours_of(factor: ShownFactor) -> Colormap:
     """A colour for each category, a circle of colours for a cyclic factor, and a ramp for the others."""
     if not (count := len(factor.categories)):
         return (

@@ -18,12 +18,13 @@ from PIL import Image
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import scoring_notice
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches
 from dbench.evaluation.trained import Unfinished, dataset_of, open_run
 from dbench.figures._drawing import as_rgb, colours_of, number
 from dbench.figures._latents import Latents
-from dbench.figures._run import Encoded, Factor, curve_axis, factors_of, sample_name
+from dbench.figures._run import Encoded, ShownFactor, curve_axis, factors_of, sample_name
 from dbench.files import write_text, writing
 from dbench.inputs.options import user_path
 from dbench.metrics.columns import Floats, Indices, divide, standardise
@@ -129,6 +130,7 @@ def content_of(encoded: Encoded, scored: int, seed: int) -> dict[str, Any]:
     album = _Images(dataset) if dataset.holds_images else _Curves(dataset)
     for batch in in_batches(rows, 16):
         album.add(encoded.as_decoded(dataset.images(batch)))
+    labelling = scoring_notice(dataset, encoded.model.context.method)
     noun = "image" if dataset.holds_images else "sample"
     return {
         "noun": noun,
@@ -139,7 +141,7 @@ def content_of(encoded: Encoded, scored: int, seed: int) -> dict[str, Any]:
         "verdicts": [_verdict(latents, factor, carded) for factor in latents.factors],
         "unmatched": latents.why_unmatched,
         "scored": latents.recovery.rows.get("recovery", 0),
-        "notices": [one for one in (dataset.labelling_notice, *latents.recovery.notices) if one],
+        "notices": [one for one in (labelling, *latents.recovery.notices) if one],
         "data": {
             "names": [sample_name(dataset, row) for row in rows.tolist()],
             "factors": [_factor(one) for one in factors.values()],
@@ -232,7 +234,7 @@ def _latent(latents: Latents, index: int) -> dict[str, Any]:
     }
 
 
-def _factor(factor: Factor) -> dict[str, Any]:
+def _factor(factor: ShownFactor) -> dict[str, Any]:
     return {
         "name": factor.name,
         "categories": factor.categories,

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from scipy.stats import spearmanr
 
+from dbench.datasets.few_labels import unseen
 from dbench.errors import InputError
 from dbench.evaluation.representations import batch_size_for, in_batches, represent, scored_rows
-from dbench.figures._run import Encoded, Factor, central_ranges, factors_of
+from dbench.figures._run import Encoded, ShownFactor, central_ranges, factors_of
 from dbench.metrics.columns import Floats, Indices, is_live
 from dbench.metrics.reduction import fit_map
 from dbench.metrics.scoring import Report, score_representation
@@ -86,7 +87,8 @@ class Latents:
 
     def __init__(self, encoded: Encoded, shown: Indices, scored: int = 15_000, seed: int = 0) -> None:
         self._encoded, self._seed, dataset = encoded, seed, encoded.dataset
-        self._scored = scored_rows(dataset, scored if dataset.factor_names else 0)
+        labelled = scored_rows(dataset, scored if dataset.factor_names else 0)
+        self._scored = unseen(dataset, labelled, encoded.model.context.method)
         rows = np.union1d(shown, self._scored)
         batches = in_batches(rows, batch_size_for(dataset))
         codes = np.concatenate([encoded.encode_any(dataset.images(batch)) for batch in batches])
@@ -200,7 +202,7 @@ class Latents:
         return verdicts(self.factors)
 
     @cached_property
-    def _labels(self) -> Mapping[str, Factor]:
+    def _labels(self) -> Mapping[str, ShownFactor]:
         return factors_of(self._encoded.dataset, self._scored)
 
     def own_factor(self, latent: int) -> FactorValues | None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
+from dbench.datasets.few_labels import unseen
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.evaluation.trained import Unfinished, dataset_of, load_weights, require_same_code
@@ -35,7 +36,7 @@ _NUMBERED = re.compile(r"(.*?)((?:^-)?[0-9]+(?:[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?)
 
 
 @dataclass(frozen=True)
-class Factor:
+class ShownFactor:
     """A factor as the user gave it. A dataset keeps class numbers in place of words and of evenly spaced values."""
 
     name: str
@@ -56,7 +57,7 @@ class Factor:
         return float(levels[0]), float(levels[-1] + self.is_cyclic * np.diff(levels).min())
 
 
-def factors_of(dataset: Dataset, rows: Indices) -> dict[str, Factor]:
+def factors_of(dataset: Dataset, rows: Indices) -> dict[str, ShownFactor]:
     factors = {}
     for name, values in zip(dataset.factor_names, dataset.factors[rows].astype(np.float64).T, strict=True):
         labels = getattr(dataset, "class_labels", {}).get(name, {})
@@ -67,7 +68,7 @@ def factors_of(dataset: Dataset, rows: Indices) -> dict[str, Factor]:
             values[known] = places
         elif labels:
             values[known] = np.array([float(labels[f"{one:.0f}"]) for one in classes])[places]
-        factors[name] = Factor(name, values, categories, name in dataset.cyclic_factors)
+        factors[name] = ShownFactor(name, values, categories, name in dataset.cyclic_factors)
     return factors
 
 
@@ -111,7 +112,7 @@ class Encoded:
 
     def __init__(self, model: Model, dataset: Dataset, split: str = "test") -> None:
         self.model, self.dataset = model.eval(), dataset
-        self.rows = scored_rows(dataset, _ROWS, split)
+        self.rows = unseen(dataset, scored_rows(dataset, _ROWS, split), model.context.method)
         self._device = device_of(model)
 
     @cached_property
@@ -123,7 +124,7 @@ class Encoded:
         return central_ranges(self.codes)
 
     @cached_property
-    def factors(self) -> dict[str, Factor]:
+    def factors(self) -> dict[str, ShownFactor]:
         """Those that vary, by name."""
         return {name: one for name, one in factors_of(self.dataset, self.rows).items() if one.varies}
 
@@ -187,6 +188,8 @@ class TrainedRun:
     def encoded(self) -> Encoded:
         if self.record["status"] != "ok":
             raise NotApplicable("the run failed")
+        if self.record["model"].get("trained_elsewhere"):
+            raise NotApplicable("the model was trained elsewhere, and dbench has no weights")
         if not self.unfinished and not self.folder.weights.exists():
             raise NotApplicable(f"the run has no {self.folder.weights.name}")
         spec = RunSpec.from_record(self.record)

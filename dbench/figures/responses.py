@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from dbench.datasets.dataset import Dataset
 from dbench.figures._drawing import line_style, name_ticks, panels, user_text
-from dbench.figures._run import Encoded, Factor, TrainedRun, factors_of
+from dbench.figures._run import Encoded, ShownFactor, TrainedRun, factors_of
 from dbench.metrics.columns import Floats, divide
 from dbench.metrics.contract import NotApplicable
 
@@ -55,7 +55,7 @@ def draw(run: TrainedRun) -> Figure:
     return figure
 
 
-def sweep(encoded: Encoded, name: str) -> tuple[Factor, np.ndarray]:
+def sweep(encoded: Encoded, name: str) -> tuple[ShownFactor, np.ndarray]:
     """Rising values of one factor and their images, which agree in every other factor."""
     dataset = encoded.dataset
     column = dataset.factor_names.index(name)

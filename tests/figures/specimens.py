@@ -4,12 +4,12 @@ import csv
 import json
 import re
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
 
 from dbench.cli.main import main
+from tests.isolation import in_this_process
 
 PLUGIN = str(Path(__file__).with_name("exact_models.py"))
 SPECIMEN = "</script><script>alert(1)</script>"
@@ -60,7 +60,7 @@ def trained(model, source, *flags):
     out = source.with_name(f"{model}-on-{source.stem}")
     given = ["--dataset", str(source), "--plugin", PLUGIN]
     settings = ["--protocol", "smoke", "--seeds", "1", "--metrics", "none", "--jobs", "1", *flags]
-    with patch("dbench.execution.jobs.Job.plugins", return_value=None):  # no worker need start
+    with in_this_process():
         assert main(["run", "--model", model, *given, *settings, "--out", str(out)]) == 0
     return [str(next(out.rglob("seed-0")).parent), *given]
 

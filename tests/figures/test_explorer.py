@@ -138,6 +138,15 @@ def test_unlabelled_images_are_shown_too(tmp_path, labelled, words):
         assert factor["values"].count(None) == 120 - len(samples()[labelled])
 
 
+@pytest.mark.slow
+def test_a_model_that_saw_labels_says_so_and_is_judged_on_the_others(pictures):
+    page = explored("s2_vae", pictures, "--bind", "s2_vae.labels=40", "--metrics", "recovery")
+    record = json.loads(next(page.with_suffix("").rglob("result.json")).read_text(encoding="utf-8"))
+    assert f"trained with labels to hold “{ANGLE}”" in cards(page)["z1"]["text"]
+    assert record["metrics"]["recovery"]["rows"]["test"] == 80
+    assert "80 labelled images" in page.read_text(encoding="utf-8")
+
+
 def curves(pictures):
     levels = np.array([list(base64.b64decode(one)) for one in pictures["each"]])
     lows, steps = np.hsplit(np.array(pictures["scales"]), 2)
@@ -189,6 +198,7 @@ def test_a_mixed_factor_is_not_given_a_latent_of_its_own(known_run):
     assert titles.pop("z2") == "no single factor" and sorted(titles.values()) == ["a (partly)", "b (partly)"]
 
 
+@pytest.mark.slow
 def test_more_images_and_larger_ones_stay_within_the_budget(known_run, monkeypatch):
     monkeypatch.setattr(_explorer, "SAMPLES", 40)
     monkeypatch.setattr(_explorer, "_PICTURE_BYTES", 100_000)
