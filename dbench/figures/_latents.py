@@ -145,7 +145,9 @@ class Latents:
     @property
     def most_telling_first(self) -> list[int]:
         effects = np.zeros(len(self)) if self.effects is None else self.effects
-        return np.lexsort([-effects, [-round(one.explained, 2) for one in self.meanings]]).tolist()
+        return sorted(
+            range(len(self)), key=lambda one: (-round(self.meanings[one].explained, 2), -effects[one])
+        )
 
     def _is_ignored(self, latent: int) -> bool:
         return self.effects is not None and self.effects[latent] < _LEAST_EFFECT

@@ -225,12 +225,14 @@ def read_history(path: Path) -> tuple[dict[str, Floats], dict[str, Floats]]:
 def information_shares(encoded: Encoded) -> Floats:
     """K x L: I(factor; latent) / H(factor), counted as `mig` does."""
 
-    def classes(name: str, values: Floats) -> np.ndarray:
+    def classes(name: str) -> np.ndarray:
+        # As stored: an older import rounded the user's own values, and so may have joined two classes.
+        values = encoded.dataset.factors[encoded.rows, encoded.dataset.factor_names.index(name)].astype(float)
         continuous = name in encoded.dataset.continuous_factors
         return relabel(cut_into_bins(values, CODE_BINS) if continuous else values)
 
     entropies = Entropies.count(
-        np.stack([classes(name, one.values) for name, one in encoded.factors.items()]),
+        np.stack([classes(name) for name in encoded.factors]),
         np.stack([cut_into_bins(code, CODE_BINS) for code in encoded.codes.T]),
     )
     return divide(entropies.mutual, entropies.factors)

@@ -35,9 +35,9 @@ def draw(run: TrainedRun) -> Figure:
         responses = divide(encoded.encode(pixels) - mean, spread)
         for index, latent in enumerate(shown):
             every = 1 if factor.categories else 1 + len(pixels) // 16
-            style = line_style(index) | (
-                {"linestyle": "none"} if factor.categories else {}
-            )  # they have no order
+            style = line_style(index)
+            if factor.categories:  # they have no order
+                style["linestyle"] = "none"
             axes.plot(factor.values, responses[:, latent], markevery=every, **style)
         if factor.categories:
             name_ticks(axes.xaxis, factor.categories)
