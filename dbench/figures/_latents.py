@@ -9,6 +9,7 @@ import torch
 from scipy.stats import spearmanr
 
 from dbench.datasets.few_labels import unseen
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.errors import InputError
 from dbench.evaluation.representations import batch_size_for, in_batches, represent, scored_rows
 from dbench.figures._run import Encoded, ShownFactor, central_ranges, factors_of
@@ -16,8 +17,7 @@ from dbench.metrics.columns import Floats, Indices, is_live
 from dbench.metrics.reduction import fit_map
 from dbench.metrics.scoring import Report, score_representation
 from dbench.metrics.verdicts import OWN, SHARED, SPREAD, FactorValues, Verdict, verdicts
-from dbench.networks.pixels import to_unit_range
-from dbench.results.privacy import without_paths
+from dbench.paths import without_paths
 
 _PROBES = 128  # samples on which an effect is measured
 _LEAST_EFFECT = 1e-3

@@ -14,6 +14,7 @@ from torch import Tensor
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import unseen
+from dbench.datasets.torch_rows import to_unit_range
 from dbench.errors import InputError
 from dbench.evaluation.representations import in_batches, scored_rows
 from dbench.evaluation.trained import Unfinished, dataset_of, load_weights, require_same_code
@@ -22,7 +23,6 @@ from dbench.metrics.contract import NotApplicable
 from dbench.metrics.information import Entropies
 from dbench.models.contract import Model
 from dbench.networks.features import sharing_features
-from dbench.networks.pixels import to_unit_range
 from dbench.results.record import Record
 from dbench.results.store import RunFolder
 from dbench.results.wording import printable, shortened

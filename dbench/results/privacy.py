@@ -1,1 +1,0 @@
-from dbench.paths import without_paths as without_paths
