@@ -289,7 +289,7 @@ def accept_users_batches(model: Model, preparation: Preparation) -> None:
 def _as_batch(given: Any, preparation: Preparation, like: torch.Tensor) -> torch.Tensor:
     """B x C x H x W. Floats, uint8 and bool are prepared pixels; other types can only be raw ones."""
     try:
-        array = given if torch.is_tensor(given) else np.asarray(given)
+        array: Any = given if torch.is_tensor(given) else np.asarray(given)
         batch = given if torch.is_tensor(given) else torch.tensor(array.astype(array.dtype.newbyteorder("=")))
     except (TypeError, ValueError) as error:
         raise InputError(

@@ -142,7 +142,7 @@ def _joined_tables(
         if not len(own):  # a folder of annotations beside that of the images
             own, scope = np.arange(len(files)), ""
         read.append(table := read_table(path, FACTORS, options, options.factors_key, len(own)))
-        finder = Finder([files[number].removeprefix(scope) for number in own])
+        finder = Finder([files[number].removeprefix(scope) for number in own.tolist()])
         found = finder.rows_in(table, file_column := _file_column(table, finder, options))
         own, found = own[found != NO_ROW], found[found != NO_ROW]
         for twice in np.flatnonzero(rows[own] != NO_ROW):

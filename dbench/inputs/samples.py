@@ -139,7 +139,8 @@ def _of_codes(path: Path, whole: Table, options: ReadOptions) -> _File:
     own = find_array(arrays, options.factors_key, FACTORS.usual_keys) if arrays else None
     if not own and len(arrays) > 1:
         _log.warning(f"{path} has no 'factors' among {describe_arrays(arrays)}; see --factors-key.")
-    return _File(Raw.in_memory(table.source, codes), ids, (), own and tables.table_in(arrays, own, FACTORS))
+    factors = tables.table_in(arrays, own, FACTORS) if own else None
+    return _File(Raw.in_memory(table.source, codes), ids, (), factors)
 
 
 def _of_values(whole: Table, options: ReadOptions, like: Preparation | None, other: Table | None) -> _File:
@@ -201,7 +202,7 @@ def _has_samples_in_columns(
     if options.samples:
         return options.samples == "columns"
     headings = _headings(table)
-    names = _names(table.columns[len(headings) :])
+    names = _names(table.without(headings).columns)
     if like and like.has_names:
         return bool(headings) and like.is_named_in(headings[-1].text()) and not like.is_named_in(names)
     if like and like.samples and table.row_count == like.shape[1]:
@@ -224,12 +225,14 @@ def _has_samples_in_columns(
 
 
 def _headings(table: Table) -> list[Column]:
-    """The first columns, if they would name the rows with the samples in columns: an index, words or an axis."""
-    has_header = any(_names(table.columns))
-    for place, column in enumerate(table.columns[:-1]):
-        if (column.name or not has_header) and not np.isnan(column.numbers).any():
-            return table.columns[: place + _is_axis(column)]
-    return table.columns[:-1]
+    """The columns that would be no samples: an index, words, or an axis. The last of them would name the rows."""
+    has_header, columns = any(_names(table.columns)), table.columns
+    is_numeric = [(one.name or not has_header) and not np.isnan(one.numbers).any() for one in columns[:-1]]
+    place = [*is_numeric, True].index(True)
+    place += place < len(columns) - 1 and _is_axis(columns[place])
+    words = [one for one in columns[place + 1 :] if np.isnan(one.numbers).all() and any(one.text())]
+    axes = [one for one in columns[place + 1 :] if _AXIS_NAME.search(fold(one.name)) and _is_axis(one)]
+    return words + columns[:place] + axes
 
 
 def _is_axis(column: Column) -> bool:
@@ -254,13 +257,13 @@ def _turned(table: Table) -> Table:
     """Each column as a row. The last heading names the new columns, and the header gives the ids."""
     headings = _headings(table)
     names = headings[-1].text() if headings else [""] * table.row_count
-    samples = table.columns[len(headings) :]
+    samples = table.without(headings).columns
     numbers = np.array([one.numbers for one in samples])
     cells = zip(*(one.text() for one in samples), strict=True)
     columns = [Column(n + 1, names[n], numbers[:, n], own) for n, own in enumerate(cells)]
     (ids,) = tables.table_of_array(table.source, np.array(_names(samples))).columns
     beside = [replace(ids, position=0, name="index" if counts_in_order(ids) else "id")] * any(ids.text())
-    _log.warning(f"{table.source}: the {len(samples):,} columns from {samples[0].title} on are the samples.")
+    _log.warning(f"{table.source}: its columns {_titles(samples)} are the samples.")
     return Table(f"{table.source} (transposed)", columns, len(samples), beside=beside)
 
 
@@ -287,7 +290,7 @@ def _of_arrays(path: Path, options: ReadOptions, like: Preparation | None, other
     table = Table(array.source, [], array.shape[0], beside=tables.labels_beside(rest, array, options))
     factors = None
     if not (like or options.factors or options.no_factors):
-        factors = own and tables.table_in(arrays, own, FACTORS)
+        factors = tables.table_in(arrays, own, FACTORS) if own else None
         if not own and len(rest) > len(table.beside):
             raise InputError(
                 f"{path} has no array named 'factors', but it holds {describe_arrays(rest)}. Run dbench data "

@@ -221,6 +221,14 @@ def test_a_table_that_may_have_its_samples_in_columns_is_refused(refusal, headin
     assert len(imported("scans.csv", "--samples", "rows")) == 30
 
 
+def test_an_axis_or_notes_after_the_samples_are_no_samples(refusal):
+    table = write("a.csv", dict(zip(IDS, SCANS, strict=False)) | {"nm": AXIS, "notes": ["ok"] * 30})
+    assert "--samples columns" in refusal("data", "import", table)
+    dataset = imported(table, "--samples", "columns")
+    require_values(dataset, SCANS)
+    assert dataset.column_names == tuple(map(str, AXIS))
+
+
 def test_a_sorted_factor_beside_spectra_is_no_axis():
     dataset = imported(write("a.csv", {"dose": ROWS[:12] / 4} | dict(zip(AXIS, SCANS.T, strict=True))))
     assert (len(dataset), dataset.factor_names) == (12, ("dose",))
@@ -330,7 +338,7 @@ def test_a_path_that_was_misread_is_read_again_and_its_old_data_still_opens(monk
     ("source", "flags", "shape", "factors"),
     [
         ("spectra/Raman_spectra_mixtures.csv", [], (303, 1, 1500, 1), ("Albite", "Quartz", "Orthoclase")),
-        ("spectra/Honey2021.csv", [], (165, 1, 451, 1), ()),
+        ("spectra/Honey2021.csv", [], (165, 1, 450, 1), ()),
         ("spectra/ABS_plastic.csv", ["--samples", "columns"], (500, 1, 228, 1), ()),
         ("flow.zip", [], (6874, 96, 96, 3), ("ball_size", "water_height", "flow", "hole")),
     ],
