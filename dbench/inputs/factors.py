@@ -134,7 +134,7 @@ def _complete_rows(table: Table, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     for column in table.columns:
         doubtful = np.sort(rows[np.isnan(column.numbers[rows])])
         cells = column.text() if len(doubtful) else ()
-        gaps = {cell for cell in {cells[row] for row in doubtful} if _GAP.fullmatch(cell)}
+        gaps = set(filter(_GAP.fullmatch, _without_signs({cells[row] for row in doubtful})))
         if blank := [row for row in doubtful if cells[row] in gaps]:
             incomplete += blank
             _log.warning(
@@ -146,6 +146,11 @@ def _complete_rows(table: Table, rows: NDArray[np.intp]) -> NDArray[np.intp]:
             f"{table.source} has no row with a value in every column. Fill them in, or give --ignore-columns."
         )
     return complete
+
+
+def _without_signs(words: set[str]) -> set[str]:
+    """Beside a plus, a dash is a class and no gap."""
+    return words - set("-–—") if "+" in words else words
 
 
 def _require_numbers(table: Table, column: Column, rows: NDArray[np.intp], option: str) -> None:
@@ -171,7 +176,7 @@ def _missing_value(table: Table, column: Column, rows: Any) -> InputError:
 def _number_categories(table: Table, column: Column, rows: Any) -> tuple[list[str], NDArray[Any]]:
     cells = list(map(column.text().__getitem__, rows))
     spelling = {cell: " ".join(unicodedata.normalize("NFC", cell).split()) for cell in set(cells)}
-    if missing := set(filter(is_missing, spelling)):
+    if missing := set(filter(is_missing, _without_signs(set(spelling)))):
         raise _missing_value(table, column, np.sort(rows[[cell in missing for cell in cells]]))
     names = sorted(set(spelling.values()))
     seen: dict[str, str] = {}

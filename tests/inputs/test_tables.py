@@ -163,6 +163,11 @@ def test_categories_are_numbered_in_sorted_order_however_accents_are_stored(read
     assert read("cube,red\nball,red\ncube,blue\n").values.tolist() == [[1, 1], [0, 1], [1, 0]]
 
 
+def test_beside_a_plus_a_dash_is_a_class(read):
+    factors = read("drug,b\n+,1\n-,5\n,4\n++,6\n-,5\n")
+    assert factors.labelled.tolist() == [0, 1, 3, 4] and factors.categories == {"drug": ["+", "++", "-"]}
+
+
 def test_a_class_that_may_be_a_slip_is_announced(read, caplog):
     read("shape,x\n" + "cube,1\nball,2\n" * 12 + "cbue,1\n")
     assert "line 26: 'cbue' in column 'shape' occurs only once" in caplog.text
