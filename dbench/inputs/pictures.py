@@ -33,7 +33,8 @@ class Picture(NamedTuple):
     notice: str = ""  # to follow the file's name
 
 
-def read_picture(path: Path, channels: str | None = None) -> Picture:
+def read_picture(path: Path, channels: str | None = None, may_be_blank: bool = False) -> Picture:
+    """With `may_be_blank` a JPEG is not decoded, as its header says all but the values."""
     if file_kind(path) == "tiff":
         tiff = Tiff(path, channels, is_dataset=False)
         ((pixels,),), has_alpha = tiff.slabs(), tiff.has_alpha
@@ -43,17 +44,19 @@ def read_picture(path: Path, channels: str | None = None) -> Picture:
         with blaming(path, "cannot be used as an image"), warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our own limit is lower.
             with Image.open(path, formats=("PNG", "JPEG", "BMP", "GIF", "WEBP", "PPM")) as image:
-                pixels, has_alpha, notice = _decoded(path, image)
+                pixels, has_alpha, notice = _decoded(path, image, may_be_blank)
                 pixels = _turned(pixels[None], image.getexif().get(ExifTags.Base.Orientation, 1))[0]
     if has_alpha and (pixels[..., -1] == opaque(pixels.dtype)).all():
         return Picture(pixels[..., :-1], False, notice)
     return Picture(pixels, has_alpha, notice)
 
 
-def _decoded(path: Path, image: Any) -> Picture:
+def _decoded(path: Path, image: Any, may_be_blank: bool) -> Picture:
     check_size(str(path), (1, *image.size, len(image.getbands())))
     if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # MPO is a camera's JPEG with a preview.
         raise InputError(f"{path} holds several frames. Save each as a file, or all as one .npy.")
+    if may_be_blank and image.format in ("JPEG", "MPO"):
+        return Picture(np.zeros((image.height, image.width, 1 if image.mode == "L" else 3), np.uint8), False)
     if image.mode[0] in "IF":  # deep grey
         return Picture(
             np.atleast_3d(np.asarray(image, np.float32 if image.mode == "F" else np.uint16)), False

@@ -19,6 +19,7 @@ from dbench.inputs.cells import parse_number
 from dbench.inputs.options import ReadOptions
 from dbench.inputs.pictures import check_size, has_channels_first, opaque, read_picture
 from dbench.inputs.table import MAX_COLUMNS, fold
+from dbench.progress import progress_bar
 
 _log = logging.getLogger(__name__)
 
@@ -356,8 +357,8 @@ def _for_files(raw: Raw, options: ReadOptions) -> Preparation:
     kinds: dict[tuple[int, str], Path] = {}
     notices: dict[str, Path] = {}
     had_alpha = False
-    for path in (Path(raw.source, name) for name in raw.files):
-        pixels, has_alpha, notice = read_picture(path, options.channels)
+    for name in progress_bar("Checking", len(raw.files), " images", iterable=raw.files):
+        pixels, has_alpha, notice = read_picture(path := Path(raw.source, name), options.channels, True)
         sizes.setdefault(pixels.shape[:2], path)
         kinds.setdefault((pixels.shape[2] - has_alpha, pixels.dtype.name), path)
         notices.setdefault(notice, path)
