@@ -33,7 +33,7 @@ _SLAB_BYTES = 2**23
 # The attribute `fingerprint` covers the values. This one covers the traits too, and older files lack it.
 _WHOLE = "fingerprint_with_traits"
 SAMPLE_NOTES = ("row_names", "column_names", "preparation", "source_pixels")
-_NOTES = ("class_labels", "categorical_factors", *SAMPLE_NOTES)
+_NOTES = ("class_labels", "categorical_factors", "categories", *SAMPLE_NOTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +99,7 @@ def traits(dataset: Dataset) -> dict[str, Any]:
     columns = getattr(dataset, "column_names", ())
     found = {
         "categorical_factors": sorted(getattr(dataset, "categorical_factors", ())),
+        "categories": {name: list(classes) for name, classes in dataset.categories.items()},
         "column_names": any(columns) and list(columns),
         "pixel_range": any(pair not in ([0, 1], [0, 255]) for pair in ranges) and ranges,
         **{name: list(preparation.get(name) or ()) for name in ("resize", "image_shape")},
@@ -274,6 +275,7 @@ def _read_description(file: Any) -> dict[str, Any]:
             "factor_blocks": tuple(map(tuple, described["factor_blocks"] or ())) or None,
             "class_labels": {name: dict(labels) for name, labels in described["class_labels"].items()},
             "categorical_factors": tuple(described.get("categorical_factors", worded)),
+            "categories": {name: tuple(one) for name, one in described.get("categories", {}).items()},
             "row_names": tuple(described.get("row_names", ())),
             "column_names": tuple(described.get("column_names", ())),
             "preparation": {

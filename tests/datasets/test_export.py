@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -45,6 +46,15 @@ def test_importing_an_export_gives_the_same_dataset(tmp_path):
     assert_is_original(first)
     export_dataset(first, tmp_path / "two.h5")
     assert load_dataset(tmp_path / "two.h5").fingerprint == first.fingerprint
+
+
+def test_a_built_ins_categories_stay_unordered(tmp_path):
+    copies = []
+    for categories in ({"id": ("cube", "ball")}, {}):
+        export_dataset(replace(ORIGINAL, categories=categories), tmp_path / "a.h5")
+        copies.append(copy := load_dataset(tmp_path / "a.h5"))
+        assert (copy.categories, copy.unordered_factors) == (categories, tuple(categories))
+    assert copies[0].fingerprint != copies[1].fingerprint  # as they give other splits
 
 
 def test_a_dataset_without_factors(tmp_path):
