@@ -55,8 +55,14 @@ def recovery(
     order = np.lexsort(ranks[:_STEPS_PER_LEAF])
     ranks, live = ranks[:, order], live[order]
     matrix = np.zeros((sample.n_factors, sample.n_codes))
+    sparse = [sample.factor_names.index(name) for name in sample.sparse_categories]
     for column, code in zip(live, ranks.T, strict=True):
         matrix[:, column] = _alone(code, targets, fit, test)
+        for (
+            index
+        ) in sparse:  # Ranks hide the gaps between classes, and most rows of a small class are near one.
+            nearest = code[_nearest(sample.codes[:, column], fit)]
+            matrix[index, column] = _alone(nearest, [targets[index]], fit, test)[0]
     rows, places = linear_sum_assignment(matrix[:, live], maximize=True)
     partners = dict(zip(rows.tolist(), live[places].tolist(), strict=True))
     per_factor = np.zeros(sample.n_factors)
@@ -99,6 +105,12 @@ def _rounded(code: Floats) -> Floats:
     if not centred.any():
         return centred
     return np.round(centred / np.quantile(np.abs(centred[centred != 0]), 0.75, method="higher"), _DIGITS)
+
+
+def _nearest(code: Floats, rows: Indices) -> Indices:
+    """For each value, which of `rows` has the nearest."""
+    rows = rows[code[rows].argsort()]
+    return rows[np.searchsorted((code[rows[1:]] + code[rows[:-1]]) / 2, code)]
 
 
 def _target(sample: Representation, name: str) -> Floats:

@@ -122,3 +122,12 @@ def test_a_latent_is_shared_though_it_tells_more_of_a_factor_that_was_matched_el
         "shares one with shape",
         "shares one with scale",
     ]
+
+
+def test_many_categories_with_few_rows_each():
+    person, pose = grid(40, 10).T
+    codes = np.column_stack([np.random.default_rng(0).permutation(40)[person], pose]) + 0.01 * NOISE[:400, :2]
+    factors = np.column_stack([person, pose])
+    _, words, values = recovered(factors, codes, categorical_factors=["a"])
+    assert words == [OWN, OWN] and values[0]["alone"] == 1
+    assert recovered(factors, NOISE[:400], categorical_factors=["a"])[0] < 0.02
