@@ -6,6 +6,7 @@ import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from dbench.errors import InputError
 from dbench.evaluation.representations import batch_size_for
 from dbench.evaluation.trained import OpenRun
 from dbench.files import replacing
+from dbench.inputs.cells import is_number
 from dbench.inputs.ids import are_files
 from dbench.inputs.options import ReadOptions, user_path
 from dbench.inputs.preparation import Preparation, Raw
@@ -92,9 +94,7 @@ def _of_array(given: Any, like: Preparation, options: ReadOptions) -> Samples:
     is_frame, is_turned = hasattr(given, "columns") and hasattr(given, "iloc"), options.samples == "columns"
     if is_frame:
         given = given.T if is_turned else given
-        places = like.places_in(
-            "The data frame", [one if isinstance(one, str) else "" for one in given.columns]
-        )
+        places = like.places_in("The data frame", _column_names(list(given.columns), like))
         given = given.iloc[:, places] if places else given
     try:
         array = np.atleast_1d(np.asarray(given.detach().cpu() if hasattr(given, "detach") else given))
@@ -102,6 +102,13 @@ def _of_array(given: Any, like: Preparation, options: ReadOptions) -> Samples:
         raise InputError(f"The images are no array ({error}). Give one array, or a path.") from error
     raw = Raw.in_memory("The array", np.moveaxis(array, -1, 0) if is_turned and not is_frame else array)
     return _named(raw, tuple(map(str, given.index)) if is_frame else ())
+
+
+def _column_names(labels: list[Any], like: Preparation) -> list[str]:
+    """Numbers are names where those of the training columns were, as wavelengths are, unless they merely count."""
+    counts = labels in (list(range(len(labels))), list(range(1, len(labels) + 1)))
+    kinds = (str, Real) if any(map(is_number, like.column_names)) and not counts else (str,)
+    return [str(one) if isinstance(one, kinds) else "" for one in labels]
 
 
 def _named(raw: Raw, ids: tuple[str, ...]) -> Samples:

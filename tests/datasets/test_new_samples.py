@@ -207,3 +207,18 @@ def test_an_import_and_its_export_keep_their_file_names_and_are_not_prepared_twi
     assert main(["data", "import", "files", "--name", "other"]) == 0
     with pytest.raises(InputError, match="another black and white"):
         prepared(old, "other")
+
+
+def spectra(names):
+    values = np.random.default_rng(0).random((20, len(names))).round(3)
+    np.savetxt("old.csv", values, delimiter=",", header=",".join(map(str, names)), comments="")
+    return imported("old.csv", "--header", "yes"), values
+
+
+def test_the_wavelengths_of_a_data_frame_are_names():
+    frame = pytest.importorskip("pandas").DataFrame
+    dataset, values = spectra(axis := [400.5, 410.0, 420.5])
+    for given in (frame(values, columns=axis).iloc[:, ::-1], frame(values)):
+        require_equal(prepared(dataset, given), dataset.pixels)
+    with pytest.raises(InputError, match=r"lacks the column '400\.5'"):
+        prepared(dataset, frame(values, columns=[900.5, 910.0, 920.5]))
