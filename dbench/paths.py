@@ -18,7 +18,7 @@ from dbench.files import data_folder, file_digest, replacing, writing
 from dbench.hashing import digest
 
 _STAND_IN = re.compile(r"([^/\\]*)#path-([0-9a-f]{12})(?:-([0-9a-f]{12}))?")
-_ROOTED = re.compile(r"(?:(?:file:|~[\w.-]*|\.\.?|[A-Za-z]:|\\)[/\\]+|/+)[^\s/\\]")
+_ROOTED = re.compile(r"(?:(?:file:|~[\w.-]*|\.\.?|[A-Za-z]:|\\|\$\w+|\$\{\w+\}|%\w+%)[/\\]+|/+)[^\s/\\]")
 _WITHIN = re.compile(r"(?<![\w/.)\]])/[^\s/]+/[^\s/]")  # as in "lora:/home/ada/w.pt", but not an address
 
 
@@ -98,7 +98,7 @@ def _noted(place: str) -> str | None:
 def _content(text: str) -> str:
     """Empty for a folder, which may be vast, or where the plugin writes."""
     with suppress(OSError, ValueError, RuntimeError):
-        if (path := Path(text).expanduser().resolve()).is_file():
+        if (path := Path(os.path.expandvars(text)).expanduser().resolve()).is_file():
             found = path.stat()
             return _digest_once(path, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
     return ""

@@ -79,12 +79,22 @@ def test_a_run_opens_only_with_the_file_that_it_used(gain):
         "../me/w.pt",
         "file:///me/w.pt",
         "lora:/me/w.pt",
+        "$HOME/me/w.pt",
+        "${SCRATCH}/me/w.pt",
+        r"%APPDATA%\me\w.pt",
     ],
 )
 def test_a_path_is_known_by_its_spelling(text):
     value = {"deep": (text, 1), text: None}
     assert "me" not in json.dumps(hidden(value)) and revealed(hidden(value)) == value
     assert hidden(hidden(value)) == hidden(value) and hidden(text) != hidden(text.replace("me", "you"))
+
+
+def test_a_file_below_a_variable_counts_by_its_content(gain, monkeypatch):
+    monkeypatch.setenv("SHELF", str(gain.parent))
+    before = hidden("$SHELF/gain.txt")
+    gain.write_text("3")
+    assert hidden("$SHELF/gain.txt") != before
 
 
 def test_other_text_stays_as_it_is_whatever_lies_here(gain):
