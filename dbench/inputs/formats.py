@@ -28,6 +28,7 @@ _UNREAD = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Run git lfs pull in its repository",
     rb"%%MatrixMarket": "a Matrix Market file. Save scipy.io.mmread(...).toarray() as .npy, a row for each sample",
     rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"': "JSON. Save it as .csv, for example with pandas.read_json(...).to_csv(...)",
+    rb"\s*\[\s*(\[|-?[0-9][-+.e0-9]*,?\s)": "JSON or a printed list. Save the numbers with numpy.savetxt",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": "a web page or XML. Download the data itself, or save it as .csv",
     rb"PAR1.*\0": "a Parquet file. Save it as .csv, for example with pandas.read_parquet(...).to_csv(...)",
     rb"ARROW1\0|FEA1\0|\xff{4}...\0": "an Arrow or Feather file. Save it as .csv or .npz",

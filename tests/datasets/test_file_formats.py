@@ -68,6 +68,7 @@ UNREAD = {
     "Matrix Market": b"%%MatrixMarket matrix coordinate integer general\n%\n3 3 2\n1 1 5\n2 3 7\n",
     "IDX": struct.pack(">4I", 0x803, 1, 10, 16) + GREY.tobytes(),
     "MRC": struct.pack("<4i", 8, 8, 20, 2).ljust(208, b"\0") + b"MAP \x44\x44\0\0",
+    "printed list": b"[0.1, 0.2, 0.3, 0.4]\n[0.5, 0.1, 0.7, 0.2]\n",
     "JSON": b'{"file_name": "0.png", "size": 1}\n{"file_name": "1.png", "size": 2}\n',
     "a web page": b"<!DOCTYPE html>\n<html><body>Sign in</body></html>",
     "sparse": sparse_npz(),
