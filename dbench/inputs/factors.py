@@ -206,7 +206,7 @@ def describe(table: Table, rows: NDArray[np.intp], options: TableOptions) -> Des
     """A column called split is no factor."""
     for column in (column for column in table.columns if is_split(column, options)):
         names = np.array([SPLIT_SPELLINGS.get(fold(cell), "") for cell in column.text()])
-        for row in np.flatnonzero(names == ""):
+        for row in np.flatnonzero(names == "").tolist():
             raise InputError(
                 f"{table.place(row)}: {column.text()[row]!r} is not a split. Write train, validation, test or oos; "
                 "or give --categorical split if the column is a factor, or --ignore-columns split."

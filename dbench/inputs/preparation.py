@@ -74,7 +74,7 @@ class Raw:
             yield from ((done + start, slab[start : start + step]) for start in range(0, len(slab), step))
             done += len(slab)
 
-    def title(self, column: int) -> str:
+    def title(self, column: int | np.integer[Any]) -> str:
         return f"column {self.column_names[column]!r}" if any(self.column_names) else f"column {column + 1}"
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from dbench.errors import InputError
 from dbench.inputs import table as tables
 from dbench.inputs.arrays import FileArray, describe_arrays, find_array, list_arrays
-from dbench.inputs.cells import is_number
+from dbench.inputs.cells import is_number, is_word
 from dbench.inputs.factors import Description, Factors, as_factors, as_numbers, describe, is_split, splits_of
 from dbench.inputs.folders import open_folder
 from dbench.inputs.formats import file_kind
@@ -118,8 +118,10 @@ def _open_file(
     if role is VALUES and kind not in ("text", "xlsx"):
         return _of_arrays(path, options, like, other)
     if like and like.has_names and not options.header:  # They tell a header of numbers from a sample.
-        table = read_table(path, role, replace(options, header="yes"))
-        if like.is_named_in(_names(table.columns)):
+        table = None
+        with suppress(InputError):  # It may be one sample, with no header.
+            table = read_table(path, role, replace(options, header="yes"))
+        if table and like.is_named_in(_names(table.columns)):
             return _of_values(table, options, like, other)
     try:
         table = read_table(path, role, options, options.codes_key)
@@ -151,7 +153,8 @@ def _of_values(whole: Table, options: ReadOptions, like: Preparation | None, oth
     stated = (*options.factor_columns, *options.categorical, *options.continuous, *options.cyclic)
     for_ids = replace(options, keep_columns=(*options.keep_columns, *stated))
     if options.factors:  # Those options are then for the other table, whose columns are no values here.
-        stated = tuple(filter(None, _names(other.columns))) if other else ()
+        # Names such as 0 and 1, which pandas gives to any table, show nothing.
+        stated = tuple(filter(is_word, _names(other.columns))) if other else ()
         for_ids = replace(options, categorical=(), continuous=())
     values = [whole.columns[n] for n in like.places_in(whole.source, _names(whole.columns))] if like else []
     table, ids = split_off_ids(whole, for_ids, VALUES, values)
@@ -204,7 +207,13 @@ def _has_samples_in_columns(
     headings = _headings(table)
     names = _names(table.without(headings).columns)
     if like and like.has_names:
-        return bool(headings) and like.is_named_in(headings[-1].text()) and not like.is_named_in(names)
+        names_rows = bool(headings) and like.is_named_in(headings[-1].text())
+        if names_rows and like.is_named_in(names) and len(names) > table.row_count:
+            raise InputError(
+                f"{table.source}: both the header and {headings[-1].title} hold the names of the training "
+                "columns. Give --samples rows or --samples columns."
+            )
+        return names_rows and not like.is_named_in(names)
     if like and like.samples and table.row_count == like.shape[1]:
         return True
     if other:
@@ -281,9 +290,11 @@ def _of_arrays(path: Path, options: ReadOptions, like: Preparation | None, other
     count = own.shape[0] if own and own.shape else None
     if other:  # With ids, it may be for only some of the rows.
         count = None if tables.labels_beside(arrays, array, options) else other.row_count
-    array = _with_samples_first(array, options, like, count)
+    split_names = [name for name in arrays if re.fullmatch("(.*/)?splits?", fold(name))]
+    lengths = (length for name in split_names for length in arrays[name].shape[:1] if length in ends)
+    array = _with_samples_first(array, options, like, count or next(lengths, None))
     rest = {name: one for name, one in arrays.items() if one.shape[:1] == array.shape[:1]}
-    splits = [rest.pop(name) for name in list(rest) if re.fullmatch("(.*/)?splits?", fold(name))]
+    splits = [rest.pop(name) for name in split_names if name in rest]
     columns = [Column(0, "split", np.empty(0))] * len(splits)
     if not like and columns and is_split(columns[0], options):
         columns = tables.table_of_array(splits[0].source, splits[0].read(), ["split"]).columns

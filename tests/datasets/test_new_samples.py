@@ -222,3 +222,18 @@ def test_the_wavelengths_of_a_data_frame_are_names():
         require_equal(prepared(dataset, given), dataset.pixels)
     with pytest.raises(InputError, match=r"lacks the column '400\.5'"):
         prepared(dataset, frame(values, columns=[900.5, 910.0, 920.5]))
+
+
+def test_one_sample_with_no_header():
+    dataset, values = spectra("abc")
+    np.savetxt("new.csv", values[:1], delimiter=",")
+    require_equal(prepared(dataset, "new.csv"), dataset.pixels[:1])
+
+
+def test_a_transposed_table_whose_rows_and_columns_both_count():
+    dataset, values = spectra(range(3))
+    rows = [["", *range(20)], *([number, *row] for number, row in enumerate(values.T))]
+    Path("new.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    with pytest.raises(InputError, match="--samples rows or --samples columns"):
+        prepared(dataset, "new.csv")
+    require_equal(prepared(dataset, "new.csv", samples="columns"), dataset.pixels)

@@ -44,6 +44,18 @@ def assert_values(dataset, *factor_names):
     np.testing.assert_array_equal(dataset.pixels, VALUES.astype(np.float32)[:, None, :, None], strict=True)
 
 
+def test_factors_with_the_names_that_pandas_gives_take_no_values_away():
+    factors = write({"": range(30), "0": DOSE, "1": KIND}, "y.csv")
+    values = write({"": range(30)} | {str(n): column for n, column in enumerate(VALUES.T)})
+    assert_values(imported(values, "--factors", factors), "0", "1")
+
+
+def test_an_array_of_splits_shows_that_the_samples_are_in_columns():
+    np.savez("a.npz", data=VALUES.T, split=["train"] * 20 + ["test"] * 10)
+    assert_values(dataset := load_dataset("a.npz"))
+    assert dataset.training_rows.tolist() == list(range(20))
+
+
 def test_every_kind_of_file_gives_the_same_dataset():
     np.savez("a.npz", intensities=VALUES, labels=DOSE, factor_names=["dose"])
     with h5py.File("a.h5", "w") as file:
