@@ -1,39 +1,48 @@
-"""The manual's links lead somewhere, and its commands work."""
+"""The manual's links lead somewhere, its commands work, and its walk-throughs can be followed."""
 
+import csv
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dbench.cli.main import main
 from dbench.registry import DATASETS, MODELS, NETWORKS
+from dbench.results.store import find_runs
+from tests.installing import ROOT, call, copy_of_checkout, git_url, install, wheel_from_sdist
 from tests.isolation import in_this_process
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALK_THROUGHS = ("new-model.md", "named-latents.md", "checking-a-row.md")
 
 
 def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
+def fenced(text):
+    """Each block's language and code."""
+    return re.findall(r"```(\w*)\n(.*?)```", text, re.DOTALL)
+
+
 def commands(page):
     """Those in code blocks, fenced or indented, without the program's name. A synopsis is left out."""
     text = text_of(page).replace("\\\n", " ")
-    blocks = [
-        *re.findall(r"```\w*\n(.*?)```", text, re.DOTALL),
-        *re.findall(r"^ {4}(.*)", text, re.MULTILINE),
-    ]
+    blocks = [*(code for _, code in fenced(text)), *re.findall(r"^ {4}(.*)", text, re.MULTILINE)]
     lines = re.findall(r"^(?:\$ |tools/)?dbench (.*)", "\n".join(blocks), re.MULTILINE)
     return [shlex.split(line.partition(" > ")[0], comments=True) for line in lines if "[--" not in line]
 
 
 def documented(*names):
-    """Every use of these commands, but for those that need the reader's own plugin or photos."""
-    found = [words for page in PAGES for words in commands(page) if words[0] in names]
+    """Every use of these commands outside the walk-throughs, unless it needs the reader's own plugin."""
+    pages = [page for page in PAGES if page.name not in WALK_THROUGHS]
+    found = [words for page in pages for words in commands(page) if words[0] in names]
     assert {words[0] for words in found} == set(names)
-    return [words for words in found if "--plugin" not in words and "photos" not in words]
+    return [words for words in found if "--plugin" not in words]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,6 +60,22 @@ def test_links(page):
 
 def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if page.name not in text_of("README.md")] == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(text_of(page).split()) for page in PAGES if page.name != "CONTRIBUTING.md") < 25_000
+
+
+def test_the_readmes_table_has_the_leaderboards_figures():
+    results = text_of("README.md").partition("## Results")[2].partition("\n## ")[0]
+    (_, *datasets), *rows = (line[2:-2].split(" | ") for line in re.findall(r"^\| .*", results, re.MULTILINE))
+    assert rows and datasets
+    for place, dataset in enumerate(datasets, 1):
+        tables = (ROOT / "leaderboards" / "tables").glob(f"{dataset.strip('`')}-components*.md")
+        published = re.sub(r"[*†]", "", "\n".join(map(text_of, tables)))
+        for row in rows:
+            model = row[0].split("`")[1]
+            assert re.search(rf"^\| {model}\b[^|]*\| \d+ \| {row[place]} ", published, re.MULTILINE), row
 
 
 @pytest.mark.parametrize(
@@ -84,10 +109,63 @@ def test_commands_that_read_results(tmp_path, monkeypatch):
         assert main([*words, "--figures", "losses"] if words[0] == "plot" else words) == 0, words
 
 
-@pytest.mark.slow
-def test_the_readmes_plugin_example(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The address of a repository, and the PATH of a user who has installed its wheel."""
+    folder = tmp_path_factory.mktemp("installed")
+    checkout = copy_of_checkout(folder / "checkout", "docs", "leaderboards")
+    git_url(checkout)
+    return checkout.as_uri(), install(wheel_from_sdist(checkout), folder / "venv")[1]
+
+
+@pytest.fixture
+def follow(installed, tmp_path, monkeypatch):
+    """Types a page's blocks into one shell, and gives what they print. Scaling up is only planned."""
+    address, path = installed
     monkeypatch.chdir(tmp_path)
-    example = {words[0]: words for words in commands("README.md") if "my_idea" in words}
-    assert main(example["new"]) == 0
-    assert main(example["check"]) == 0
-    assert main([*example["run"], "--protocol", "smoke", "--seeds", "1"]) == 0
+
+    def follow(page):
+        steps, more = map(fenced, text_of(f"docs/{page}").split("## Scaling up"))
+        script = [f"python -c {shlex.quote(code)}" if kind == "python" else code for kind, code in steps]
+        script += [f"{code.rstrip()} --dry-run" for _, code in more]
+        typed = "\n".join(script).replace(" URL ", f" {address} ")
+        return call("bash", "-ec", typed, env=os.environ | {"PATH": path}, input="")
+
+    return follow
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_from_a_new_model_to_a_table(follow):
+    follow("new-model.md")
+    table = Path("table.tex").read_text()
+    published = next(ROOT.glob("leaderboards/records/arrow-rendered/components/torus_vae-*"))
+    for name, folder in ("Ours", "results"), ("Torus VAE", published):
+        scores = [run.read()["scores"]["dcimig"] for run in find_runs([folder])]
+        assert re.search(rf"^{name} & {len(scores)} & [^&]*{np.mean(scores):.3f} ", table, re.MULTILINE)
+    assert "look" in table and "not tuned alike" in table and Path("preview.pdf").exists()
+
+
+@pytest.mark.slow
+def test_from_images_to_named_latents(follow, page):
+    printed = follow("named-latents.md")
+    assert printed.count("own latent") == 3
+    codes, answers = (
+        {row["file"]: row for row in csv.DictReader(Path(name).read_text().splitlines())}
+        for name in ("codes.csv", "answers.csv")
+    )
+    assert len(codes) == 20
+    radii = [(float(codes[file]["z1 (radius)"]), float(answers[file]["radius"])) for file in codes]
+    assert np.corrcoef(np.transpose(radii))[0, 1] > 0.95
+    for file, code in codes.items():
+        assert ("disc", "square", "triangle")[int(3 * float(code["z0 (shape)"]))] == answers[file]["shape"]
+        assert abs((360 * float(code["z2 (hue)"]) - float(answers[file]["hue"]) + 180) % 360 - 180) < 15
+    page.goto(Path("photos.html").absolute().as_uri())
+    assert "triangle" in page.inner_text("body")
+
+
+@pytest.mark.slow
+def test_checking_a_published_row(follow):
+    printed = follow("checking-a-row.md")
+    assert "is up to date" in printed and "1 retrained" in printed
+    assert re.search(r"[\d.]+ ± [\d.]+", text_of("docs/checking-a-row.md"))[0] in printed
