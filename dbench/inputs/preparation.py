@@ -267,6 +267,7 @@ class Preparation:
             shown = ", ".join(f"{black:g} to {white:g}" for black, white in given[:8])
             _log.warning(f"{raw.source}: black to white is, by channel, {shown}{', ...' * (depth > 8)}.")
         elif given is None:
+            _refuse_stray_white(raw.source, sample, high)
             given = _usual_range(raw.source, sample.dtype, low, high, is_whole)
         _announce_few_levels(raw.source, sample, ranges := _checked_ranges(given, depth))
         return replace(self, pixel_range=ranges.tolist(), lowest=low, highest=high)
@@ -474,6 +475,18 @@ def _as_float32(raw: Raw, first_row: int, rows: NDArray[Any]) -> NDArray[np.floa
         )
         raise InputError(f"{raw.source}, row index {first_row + row}: {raw.title(column)} has {fault}")
     return stored
+
+
+def _refuse_stray_white(source: str, sample: NDArray[Any], high: float) -> None:
+    """A few bright values among 16 bits may be hot pixels or the signal, and either reading ruins the other."""
+    if sample.dtype != np.uint16 or high <= 255:
+        return
+    lowest, low, usual = np.percentile(sample, (0, *_PERCENTILES), method="nearest").tolist()
+    if 0 < usual - low < (high - lowest) / 8:
+        raise InputError(
+            f"{source} has most of its values from {low:g} to {usual:g}, and a few up to {high:g}. Run dbench data "
+            f"import with --pixel-range auto if those are hot pixels, or else with --pixel-range 0 {high:g}."
+        )
 
 
 def _usual_range(source: str, dtype: Any, low: float, high: float, is_whole: bool) -> tuple[float, float]:

@@ -147,13 +147,15 @@ def test_files_with_other_channels_are_refused():
 
 
 @pytest.mark.parametrize("offset", [0, 32_768])
-def test_few_levels_get_a_notice_and_auto_restores_them(offset, caplog):
+def test_a_hot_pixel_never_sets_white_unasked_and_auto_restores_the_levels(offset, caplog):
     values = (
         np.random.default_rng(0).integers(4096, size=(20, 24, 32, 2)).astype(np.uint16) // [1, 8] + offset
     )
     values[0, 0, 0] = 65_535  # a hot pixel
     np.save("a.npy", values.astype(np.uint16))
-    imported("a.npy")
+    with pytest.raises(InputError, match=r"a few up to 65535\..*--pixel-range auto if those are hot pixels"):
+        load_dataset("a.npy")
+    imported("--pixel-range", "0", "65535", "a.npy")
     assert "only 16 of 256 grey levels remain in channel 1" in caplog.text
     caplog.clear()
     dataset = imported("--pixel-range", "auto", "a.npy")
