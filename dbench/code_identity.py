@@ -183,6 +183,10 @@ def _imports(tree: ast.AST, path: Path, narrow: bool) -> Iterator[tuple[str, Pat
             if called in ("import_module", "__import__") and isinstance(name, ast.Constant):
                 relative = str(name.value).startswith(".")
                 yield str(name.value), path.parent if relative else None
+        elif not narrow and isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
+            # `from package import *` imports the modules that it lists.
+            listed = (one.value for one in ast.walk(node.value) if isinstance(one, ast.Constant))
+            yield from ((str(one), path.parent) for one in listed if path.name == "__init__.py")
 
 
 def _files(folder: Path, name: str) -> Iterator[Path]:

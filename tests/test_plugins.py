@@ -105,6 +105,8 @@ def test_an_edited_neighbour_changes_both_the_digest_and_the_code_that_runs(impo
 
 LAB = {
     "far/lab/__init__.py": "",
+    "far/listed/__init__.py": "__all__ = ['loss']",
+    "far/listed/loss.py": "from farther import VALUE",
     "far/lab/loss.py": "from .parts import VALUE",
     "far/lab/parts.py": "from farther import VALUE",
     "other/farther.py": "VALUE = 1",
@@ -123,6 +125,7 @@ def on_the_path(monkeypatch):
     [
         ("from lab.loss import VALUE", "VALUE"),
         ("import lab.loss", "lab.loss.VALUE"),
+        ("from listed import *", "loss.VALUE"),
         ("import importlib", "importlib.import_module('lab.loss').VALUE"),
         ("def late():\n    from lab import loss\n    return loss.VALUE", "late()"),
     ],
