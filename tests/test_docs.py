@@ -168,4 +168,5 @@ def test_from_images_to_named_latents(follow, page):
 def test_checking_a_published_row(follow):
     printed = follow("checking-a-row.md")
     assert "is up to date" in printed and "1 retrained" in printed
-    assert re.search(r"[\d.]+ ± [\d.]+", text_of("docs/checking-a-row.md"))[0] in printed
+    claim = re.search(r"([\d.]+) ± \d\.\d+", text_of("docs/checking-a-row.md"))
+    assert claim[0] in text_of("leaderboards/tables/arrow-rendered-components.md") and claim[1] in printed
