@@ -123,6 +123,7 @@ def follow(installed, tmp_path, monkeypatch):
     """Types a page's blocks into one shell, and gives what they print. Scaling up is only planned."""
     address, path = installed
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DBENCH_DATA", str(tmp_path / "data"))
 
     def follow(page):
         steps, more = map(fenced, text_of(f"docs/{page}").split("## Scaling up"))
