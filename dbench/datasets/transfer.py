@@ -173,7 +173,9 @@ class Transfer:
         self.has_resumed = bool(start)
         with (
             self.path.open("r+b" if start else "wb") as stream,
-            progress_bar(self._destination.name, size, "B", initial=start, unit_scale=True) as progress,
+            progress_bar(
+                self._destination.name, size, "B", initial=start, unit_scale=True, delay=0
+            ) as progress,
         ):
             stream.seek(start)
             for chunk in chain([first], chunks):

@@ -143,7 +143,7 @@ def test_settings_are_resolved_without_loading_and_reach_the_function():
         calls.append((name, count))
         return GOOD
 
-    assert list(declared_dataset_settings("mine")) == ["name", "count", "holdout", "correlate"]
+    assert list(declared_dataset_settings("mine")) == ["name", "count", "holdout", "split", "correlate"]
     resolved = resolve_dataset_settings("mine", {"count": 3.0, "holdout": {"a": [0, 0]}})
     assert resolved == {"name": "n", "count": 3, "holdout": {"a": (0.0, 0.0)}}
     with pytest.raises(InputError, match=r"dataset\.count must be a whole number of at least 1"):

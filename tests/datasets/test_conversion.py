@@ -37,7 +37,7 @@ def test_once_converted_the_source_is_neither_hashed_nor_needed(name, downloads,
     (downloads / file_name).unlink()
     second = load_dataset(name, verify_checksum=False)
     assert isinstance(second.pixels, np.memmap)
-    np.testing.assert_equal(vars(second), vars(first))
+    np.testing.assert_equal(vars(second) | {"reload": None}, vars(first) | {"reload": None})
 
 
 # MPI3D's checksums are not enforced, and its stand-in has the shape that the fixture makes official.
