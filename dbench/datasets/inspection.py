@@ -126,7 +126,7 @@ def _describe_factor(dataset: Dataset, labels: NDArray[Any], column: int) -> dic
 
 def _correlated_factors(dataset: Dataset, labels: NDArray[Any]) -> list[dict[str, Any]]:
     """Pairs whose Cramér's V is notable and beyond chance. Unlike Pearson's r, it suits unordered classes."""
-    from scipy.special import chdtrc
+    from scipy.stats import contingency
 
     factors = labels[_sample(len(labels), _MAX_FACTOR_ROWS)]
     # Few enough levels for about five rows in each cell of a pair's table.
@@ -135,21 +135,11 @@ def _correlated_factors(dataset: Dataset, labels: NDArray[Any]) -> list[dict[str
     pairs = list(itertools.combinations([n for n, column in enumerate(classes) if column.any()], 2))
     found = []
     for one, other in pairs:
-        shape = classes[one].max() + 1, classes[other].max() + 1
-        counts = np.bincount(classes[one] * shape[1] + classes[other], minlength=math.prod(shape)).reshape(
-            shape
-        )
-        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(factors)
-        chi_squared = ((counts - expected) ** 2 / expected).sum()
-        association = math.sqrt(chi_squared / len(factors) / (min(shape) - 1))
-        is_beyond_chance = chdtrc((shape[0] - 1) * (shape[1] - 1), chi_squared) < 0.01 / len(pairs)
-        if association >= _NOTABLE_ASSOCIATION and is_beyond_chance:
-            found.append(
-                {
-                    "factors": [dataset.factor_names[one], dataset.factor_names[other]],
-                    "cramers_v": association,
-                }
-            )
+        counts = contingency.crosstab(classes[one], classes[other]).count
+        association, chance = contingency.association(counts), contingency.chi2_contingency(counts, False)
+        if association >= _NOTABLE_ASSOCIATION and chance.pvalue < 0.01 / len(pairs):
+            names = [dataset.factor_names[one], dataset.factor_names[other]]
+            found.append({"factors": names, "cramers_v": float(association)})
     return found
 
 

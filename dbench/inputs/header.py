@@ -12,7 +12,7 @@ from dbench.errors import InputError
 from dbench.inputs.cells import Row, Sheet, is_missing, is_number, is_word
 
 _SAMPLE_ROWS = 200
-_SERIES_LENGTH = 8  # Fewer numbers are often in order by chance.
+SERIES_LENGTH = 8  # Fewer numbers are often in order by chance.
 _MEASUREMENT = re.compile(r"[0-9][.,][0-9]|^[+-]?[0-9]+ ")
 _FILE_NAME = re.compile(r".+\.[A-Za-z]{3,4}")
 
@@ -152,7 +152,7 @@ def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
     first, rest = np.split(numbers[:, is_numeric & np.isfinite(numbers[0])], [1])
     if first.size < 3 or not _in_order(first)[0]:
         return False
-    is_long, is_usual = first.size >= _SERIES_LENGTH, _in_order(rest)
+    is_long, is_usual = first.size >= SERIES_LENGTH, _in_order(rest)
     more_axes = is_usual[:3].argmin() if is_long else 0
     rest, is_usual = rest[more_axes:], is_usual[more_axes:]
     rest = np.ma.masked_invalid(rest)
@@ -172,5 +172,5 @@ def is_axis(numbers: NDArray[Any], place: str, is_below_names: bool) -> bool:
 def _in_order(rows: NDArray[Any]) -> NDArray[np.bool_]:
     """Rounding may make some neighbours in a long row equal."""
     steps = np.sign(np.diff(rows, axis=1))
-    least = 0.5 if rows.shape[1] > 4 * _SERIES_LENGTH else 1
+    least = 0.5 if rows.shape[1] > 4 * SERIES_LENGTH else 1
     return np.asarray((abs(steps.sum(axis=1)) == abs(steps).sum(axis=1)) & (abs(steps).mean(axis=1) >= least))

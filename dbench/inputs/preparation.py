@@ -261,15 +261,14 @@ class Preparation:
             is_whole = is_whole and (pixels.dtype.kind != "f" or bool((pixels == np.rint(pixels)).all()))
             parts.append(pixels[-done % step :: step].copy())
             done += len(pixels)
-        sample = np.concatenate(parts)
+        sample, is_guess = np.concatenate(parts), given is None and parts[0].dtype == np.uint16
         if given == "auto":
             given = _robust_ranges(sample)
             shown = ", ".join(f"{black:g} to {white:g}" for black, white in given[:8])
             _log.warning(f"{raw.source}: black to white is, by channel, {shown}{', ...' * (depth > 8)}.")
         elif given is None:
-            _refuse_stray_white(raw.source, sample, high)
             given = _usual_range(raw.source, sample.dtype, low, high, is_whole)
-        _announce_few_levels(raw.source, sample, ranges := _checked_ranges(given, depth))
+        _check_levels(raw.source, sample, ranges := _checked_ranges(given, depth), is_guess)
         return replace(self, pixel_range=ranges.tolist(), lowest=low, highest=high)
 
     def _images(self, raw: Raw, stated: Any) -> Iterator[NDArray[np.uint8]]:
@@ -477,18 +476,6 @@ def _as_float32(raw: Raw, first_row: int, rows: NDArray[Any]) -> NDArray[np.floa
     return stored
 
 
-def _refuse_stray_white(source: str, sample: NDArray[Any], high: float) -> None:
-    """A few bright values among 16 bits may be hot pixels or the signal, and either reading ruins the other."""
-    if sample.dtype != np.uint16 or high <= 255:
-        return
-    lowest, low, usual = np.percentile(sample, (0, *_PERCENTILES), method="nearest").tolist()
-    if 0 < usual - low < (high - lowest) / 8:
-        raise InputError(
-            f"{source} has most of its values from {low:g} to {usual:g}, and a few up to {high:g}. Run dbench data "
-            f"import with --pixel-range auto if those are hot pixels, or else with --pixel-range 0 {high:g}."
-        )
-
-
 def _usual_range(source: str, dtype: Any, low: float, high: float, is_whole: bool) -> tuple[float, float]:
     slack = 0.5 / 255  # Rounding errors this small change no uint8 value.
     if low >= -slack and high <= 1 + slack:
@@ -531,15 +518,20 @@ def _checked_ranges(given: Any, depth: int) -> NDArray[np.float64]:
     raise InputError("--pixel-range needs the value of black and then the higher value of white.")
 
 
-def _announce_few_levels(source: str, sample: NDArray[Any], ranges: NDArray[np.float64]) -> None:
+def _check_levels(source: str, sample: NDArray[Any], ranges: NDArray[np.float64], is_guess: bool) -> None:
+    """A few bright values among 16 bits may be hot pixels or the signal, and either reading ruins the other."""
     sample = sample.clip(*np.percentile(sample.astype(np.float64), _PERCENTILES, axis=0, method="nearest"))
-    for channel, (before, after) in enumerate(zip(sample.T, _to_bytes(sample, ranges).T, strict=True)):
+    kept = _to_bytes(sample, ranges)
+    for channel, (before, after) in enumerate(zip(sample.T, kept.T, strict=True)):
         if (left := len(np.unique(after))) < len(np.unique(before)) and np.ptp(after) < _FEW_LEVELS - 1:
-            _log.warning(
+            finding = (
                 f"{source}: only {left} of 256 grey levels remain{f' in channel {channel + 1}' * (len(ranges) > 1)}, "
                 f"as most of its values run from {before.min():g} to {before.max():g}, and black to white from "
                 f"{ranges[channel, 0]:g} to {ranges[channel, 1]:g}. Run dbench data import with --pixel-range auto."
             )
+            if is_guess and np.ptp(kept) < _FEW_LEVELS / 2:
+                raise InputError(f"{finding} If the few bright values are the signal, give {_GIVE_RANGE}.")
+            _log.warning(finding)
             return
 
 

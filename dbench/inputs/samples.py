@@ -21,7 +21,7 @@ from dbench.inputs.cells import is_number, is_word
 from dbench.inputs.factors import Description, Factors, as_factors, as_numbers, describe, is_split, splits_of
 from dbench.inputs.folders import open_folder
 from dbench.inputs.formats import file_kind
-from dbench.inputs.header import DoubtfulHeader
+from dbench.inputs.header import SERIES_LENGTH, DoubtfulHeader
 from dbench.inputs.ids import Ids, check_column_options, counts_in_order, is_unique, pair_rows, split_off_ids
 from dbench.inputs.options import ReadOptions
 from dbench.inputs.pictures import Tiff
@@ -30,7 +30,6 @@ from dbench.inputs.table import CODES, FACTORS, VALUES, Column, Role, Table, fol
 
 _log = logging.getLogger(__name__)
 
-_SERIES_LENGTH = 8
 _NUMBER = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?(e[-+]?[0-9]+)?")
 _FACTOR_WORDS = "factor|label|class|target|category|group|batch|split|fold"
 _FACTOR_NAME = re.compile(rf"(.*[ _.-])?({_FACTOR_WORDS})(e?s)?([ _.-].*|[0-9]*)")
@@ -186,7 +185,7 @@ def _describing_columns(table: Table, stated: Sequence[str], kept: Sequence[str]
     """They hold words, are named as factors are, or stand beside a series such as 400, 402, ... or f0, f1, ..."""
     stems = {one: "#" if is_number(one.name) else _NUMBER.sub("#", fold(one.name)) for one in table.columns}
     lengths = Counter(stems.values())
-    series = {column for column, stem in stems.items() if lengths[stem] >= _SERIES_LENGTH}
+    series = {column for column, stem in stems.items() if lengths[stem] >= SERIES_LENGTH}
 
     def describes(column: Column) -> bool:
         is_named_so = _FACTOR_NAME.fullmatch(fold(column.name)) or (
@@ -246,7 +245,7 @@ def _headings(table: Table) -> list[Column]:
 
 def _is_axis(column: Column) -> bool:
     steps = np.diff(column.numbers.astype(np.float64))
-    is_even = len(steps) >= _SERIES_LENGTH and (abs(np.diff(steps)) < abs(steps[1:]) / 2).all()
+    is_even = len(steps) >= SERIES_LENGTH and (abs(np.diff(steps)) < abs(steps[1:]) / 2).all()
     is_ordered = (steps > 0).all() or (steps < 0).all()
     return bool(is_ordered and (is_even or _AXIS_NAME.search(fold(column.name))))
 

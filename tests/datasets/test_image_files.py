@@ -153,7 +153,7 @@ def test_a_hot_pixel_never_sets_white_unasked_and_auto_restores_the_levels(offse
     )
     values[0, 0, 0] = 65_535  # a hot pixel
     np.save("a.npy", values.astype(np.uint16))
-    with pytest.raises(InputError, match=r"a few up to 65535\..*--pixel-range auto if those are hot pixels"):
+    with pytest.raises(InputError, match=r"only 16 of 256 .* --pixel-range auto\. If the few bright values"):
         load_dataset("a.npy")
     imported("--pixel-range", "0", "65535", "a.npy")
     assert "only 16 of 256 grey levels remain in channel 1" in caplog.text
