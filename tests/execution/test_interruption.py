@@ -16,7 +16,7 @@ slow = pytest.mark.slow
     ("send", "number", "status"),
     [
         pytest.param(os.killpg, signal.SIGINT, 130, id="ctrl-c"),
-        pytest.param(os.kill, signal.SIGKILL, -9, id="kill-command"),
+        pytest.param(os.kill, signal.SIGKILL, -9, id="kill-command", marks=slow),
         pytest.param(os.kill, signal.SIGINT, 130, id="interrupt-command", marks=slow),
         pytest.param(os.kill, signal.SIGTERM, -15, id="terminate-command", marks=slow),
         pytest.param(os.killpg, signal.SIGTERM, -15, id="terminate-group", marks=slow),
@@ -69,6 +69,7 @@ def test_kills_at_random_moments_change_nothing(stage, undisturbed):
     assert not list(stage.out.glob("*/*/*/*/.partial-*"))
 
 
+@slow
 def test_two_commands_share_one_folder(stage, undisturbed):
     stage.cue("seed-0-step-5", "wait")
     first = stage.start("--seeds", 3)

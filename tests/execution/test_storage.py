@@ -79,6 +79,7 @@ def test_a_damaged_record_is_named_and_is_rebuilt_from_the_weights(stage, undist
     assert (stage.steps(0), stage.result(0)) == (ALL_STEPS, undisturbed[0])
 
 
+@pytest.mark.slow
 def test_a_file_size_limit_stops_the_command_and_loses_nothing(stage, undisturbed):
     assert stage.serially() == 0
     interrupt(stage, "seed-1-step-8", "--seeds", 2)

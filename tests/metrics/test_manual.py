@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dbench.cli.main import main
 from dbench.plugins import load_plugin
 from dbench.registry import METRICS
 from dbench.settings import declared_settings
@@ -14,12 +15,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 MANUAL = (DOCS / "metrics.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_each_metric_is_listed_with_its_defaults(name):
-    assert f"`{name}`" in MANUAL
-    lines = "".join(line for line in MANUAL.splitlines() if f"`{name}`" in line).replace('"', "")
-    for setting, parameter in declared_settings(METRICS.get(name).target).items():
-        assert f"`{setting}={parameter.default}`" in lines
+def test_each_metric_is_listed_and_the_shown_command_prints_its_defaults(capsys):
+    (command,) = re.findall(r"^dbench (run .*--metrics all --dry-run)$", MANUAL, re.MULTILINE)
+    assert main(command.split()) == 0
+    printed = capsys.readouterr().out.splitlines()
+    for name in BUILT_IN:
+        assert f"`{name}`" in MANUAL
+        for setting, parameter in declared_settings(METRICS.get(name).target).items():
+            assert f"{name}.{setting} = {parameter.default!r}" in printed
 
 
 def test_the_example_plugin_works(tmp_path):
