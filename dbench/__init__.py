@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from dbench.version import __version__ as __version__
+__version__ = "0.1.0"
 
 # Imported on first use, so that `import dbench` loads neither torch nor scikit-learn.
 _HOMES = {

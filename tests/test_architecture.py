@@ -9,7 +9,7 @@ from dbench.registry import DATASETS, METRICS, MODELS
 ROOT = Path(__file__).parent.parent
 # As docs/architecture.md lists them.
 ORDER = """
-    version errors hashing files progress paths settings code_identity plugins registry
+    errors hashing files progress paths settings code_identity plugins registry
     inputs metrics datasets config results reporting networks models training evaluation theory figures
     execution tuning contributing api cli __main__
 """.split()  # noqa: SIM905

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import dbench.cli
+from dbench import __version__
 from dbench.errors import InputError, ScoreWarning, suggest
-from dbench.version import __version__
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -15,11 +15,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dbench import __version__
 from dbench.cli import _flags
 from dbench.errors import InputError
 from dbench.inputs.options import ReadOptions, add_table_options, comma_list, user_path
 from dbench.plugins import load_plugin
-from dbench.version import __version__
 
 if TYPE_CHECKING:
     from dbench.metrics.representation import Representation

@@ -15,11 +15,11 @@ import requests
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 
+from dbench import __version__
 from dbench.datasets.cache import require_space
 from dbench.errors import InputError
 from dbench.hashing import digest
 from dbench.progress import progress_bar
-from dbench.version import __version__
 
 _log = logging.getLogger(__name__)
 

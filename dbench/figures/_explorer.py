@@ -16,6 +16,7 @@ from matplotlib import colormaps
 from matplotlib.colors import Colormap, to_hex
 from PIL import Image
 
+from dbench import __version__
 from dbench.config.spec import RunSpec
 from dbench.datasets.dataset import Dataset
 from dbench.datasets.few_labels import scoring_notice
@@ -31,7 +32,6 @@ from dbench.metrics.columns import Floats, Indices, divide, standardise
 from dbench.metrics.contract import NotApplicable
 from dbench.metrics.verdicts import FactorValues
 from dbench.results.wording import counted, printable, shortened
-from dbench.version import __version__
 
 SAMPLES = 1000
 _CARDS = 20

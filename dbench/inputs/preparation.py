@@ -5,7 +5,6 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +15,14 @@ from PIL import Image
 
 from dbench.errors import InputError
 from dbench.inputs.cells import parse_number
+from dbench.inputs.levels import (
+    GIVE_RANGE,
+    check_levels,
+    checked_ranges,
+    robust_ranges,
+    to_bytes,
+    usual_range,
+)
 from dbench.inputs.options import ReadOptions
 from dbench.inputs.pictures import check_size, has_channels_first, opaque, read_picture
 from dbench.inputs.table import MAX_COLUMNS, fold
@@ -25,9 +32,6 @@ _log = logging.getLogger(__name__)
 
 _STEP_VALUES = 2**20  # at a time, as a float copy of a slab is up to eight times its size
 _SAMPLE_PIXELS, _SAMPLE_VALUES = 2**17, 2**23
-_PERCENTILES = (0.1, 99.9)
-_FEW_LEVELS = 64
-_SIXTEEN_BITS = (0, 65535)
 _USUAL_WHITES = {"bool": 1, "float": 1, "uint8": 255, "uint16": 65535}
 _STRAY_SHARE = 0.01  # of an image, which may lie far outside all that training saw
 _STRAY_SPANS = 5  # by which a real value may lie outside its column's range
@@ -36,7 +40,6 @@ _NOTES = {
     "preparation": ("samples", "resize", "channels", "image_shape", "pixel_range"),
     "source_pixels": ("types", "size", "lowest", "highest", "had_alpha", "column_major", "spans"),
 }
-_GIVE_RANGE = "--pixel-range BLACK WHITE"
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,12 +266,12 @@ class Preparation:
             done += len(pixels)
         sample, is_guess = np.concatenate(parts), given is None and parts[0].dtype == np.uint16
         if given == "auto":
-            given = _robust_ranges(sample)
+            given = robust_ranges(sample)
             shown = ", ".join(f"{black:g} to {white:g}" for black, white in given[:8])
             _log.warning(f"{raw.source}: black to white is, by channel, {shown}{', ...' * (depth > 8)}.")
         elif given is None:
-            given = _usual_range(raw.source, sample.dtype, low, high, is_whole)
-        _check_levels(raw.source, sample, ranges := _checked_ranges(given, depth), is_guess)
+            given = usual_range(raw.source, sample.dtype, low, high, is_whole)
+        check_levels(raw.source, sample, ranges := checked_ranges(given, depth), is_guess)
         return replace(self, pixel_range=ranges.tolist(), lowest=low, highest=high)
 
     def _images(self, raw: Raw, stated: Any) -> Iterator[NDArray[np.uint8]]:
@@ -277,7 +280,7 @@ class Preparation:
                 "The training set was imported without a note of how its images were prepared, so these are taken "
                 "as they are. If it was resized or rescaled, do the same to them first."
             )
-        own = _checked_ranges(self.pixel_range or (0, 255) if stated is None else stated, self.shape[2])
+        own = checked_ranges(self.pixel_range or (0, 255) if stated is None else stated, self.shape[2])
         others: set[str] = set()
 
         def scaled(run: _Run) -> tuple[NDArray[Any], NDArray[np.float64]]:
@@ -285,7 +288,7 @@ class Preparation:
 
         count, clipped, brightest, has_contrast = 0, 0, 0, False
         for pixels, ranges in (self if stated is None else replace(self, types=()))._each(raw, scaled):
-            low, high, converted = pixels.min(), pixels.max(), _to_bytes(pixels, ranges)
+            low, high, converted = pixels.min(), pixels.max(), to_bytes(pixels, ranges)
             black, white = (ranges + np.diff(ranges) * (-1, 1) / 510).T  # Less than half a level is rounding.
             if low < black.max() or high > white.min():
                 clipped += int(np.count_nonzero((pixels < black) | (pixels > white)))
@@ -296,7 +299,7 @@ class Preparation:
         if has_contrast and brightest <= 1 and was_brighter and stated is None:
             raise InputError(
                 f"All of {raw.source} would be black, on the scale of the training images. If it has another "
-                f"scale, give {_GIVE_RANGE}."
+                f"scale, give {GIVE_RANGE}."
             )
         for name in sorted(others):
             _log.warning(
@@ -318,7 +321,7 @@ class Preparation:
             if not is_usual or name not in ("bool", "float", "uint8"):
                 raise InputError(
                     f"{run.source} holds {pixels.dtype}, and the training images held {' or '.join(sorted(types))}, "
-                    f"with black at {own.min():g} and white at {own.max():g}. Save it so, or give {_GIVE_RANGE}."
+                    f"with black at {own.min():g} and white at {own.max():g}. Save it so, or give {GIVE_RANGE}."
                 )
             others.add(name)
             ranges, darkest, brightest = np.array([[0.0, _USUAL_WHITES[name]]]), 0, _USUAL_WHITES[name]
@@ -328,7 +331,7 @@ class Preparation:
             for image in pixels[is_faulty]:
                 raise InputError(
                     f"{run.culprit(is_faulty)} has values from {image.min():g} to {image.max():g}, where {darkest:g} "
-                    f"to {brightest:g} were expected. Rescale it, or give {_GIVE_RANGE}."
+                    f"to {brightest:g} were expected. Rescale it, or give {GIVE_RANGE}."
                 )
         return ranges
 
@@ -474,77 +477,6 @@ def _as_float32(raw: Raw, first_row: int, rows: NDArray[Any]) -> NDArray[np.floa
         )
         raise InputError(f"{raw.source}, row index {first_row + row}: {raw.title(column)} has {fault}")
     return stored
-
-
-def _usual_range(source: str, dtype: Any, low: float, high: float, is_whole: bool) -> tuple[float, float]:
-    slack = 0.5 / 255  # Rounding errors this small change no uint8 value.
-    if low >= -slack and high <= 1 + slack:
-        return 0, 1
-    found: tuple[float, float]
-    if dtype.name == "uint16":
-        # Cameras of 10, 12 and 14 bits save 16, and some add an offset that leaves few levels above it.
-        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if high < 2**bits)
-        is_narrow = white > 255 and 0 < high - low < white * (_FEW_LEVELS - 1) / 255
-        found = (low, high) if is_narrow else (0, white)
-    # Fractions that reach only a little past 1 are an overshoot or standardised values, not dark images.
-    elif low >= -0.5 and high <= 255.5 and (is_whole or high >= 32):
-        return 0, 255
-    elif -1 - slack <= low <= -0.5 and high <= 1 + slack:
-        found = -1, 1
-    else:
-        raise InputError(
-            f"{source} has pixel values from {low:g} to {high:g}, which is no usual range. Run dbench data "
-            f"import with the values of black and white, as in --pixel-range {low:g} {high:g}, or auto."
-        )
-    if found != _SIXTEEN_BITS:
-        _log.warning(f"{source}: black is taken as {found[0]:g}, white as {found[1]:g}; see --pixel-range.")
-    return found
-
-
-def _robust_ranges(sample: NDArray[Any]) -> Any:
-    """Percentiles of each channel, so that a few hot pixels cannot darken the rest."""
-    lowest, low, high, highest = np.percentile(sample.astype(np.float64), (0, *_PERCENTILES, 100), axis=0)
-    # A few spots on an even background are the signal.
-    low, high = np.where(low < high, (low, high), (lowest, highest))
-    return np.column_stack([low, np.where(low < high, high, low + np.maximum(1, np.abs(low)))])
-
-
-def _checked_ranges(given: Any, depth: int) -> NDArray[np.float64]:
-    """C x 2: black and white in each channel."""
-    with suppress(TypeError, ValueError):
-        ranges = np.broadcast_to(np.array(given, dtype=np.float64), (depth, 2))
-        if np.isfinite(ranges).all() and (np.diff(ranges) > 0).all():
-            return ranges
-    raise InputError("--pixel-range needs the value of black and then the higher value of white.")
-
-
-def _check_levels(source: str, sample: NDArray[Any], ranges: NDArray[np.float64], is_guess: bool) -> None:
-    """A few bright values among 16 bits may be hot pixels or the signal, and either reading ruins the other."""
-    sample = sample.clip(*np.percentile(sample.astype(np.float64), _PERCENTILES, axis=0, method="nearest"))
-    kept = _to_bytes(sample, ranges)
-    for channel, (before, after) in enumerate(zip(sample.T, kept.T, strict=True)):
-        if (left := len(np.unique(after))) < len(np.unique(before)) and np.ptp(after) < _FEW_LEVELS - 1:
-            finding = (
-                f"{source}: only {left} of 256 grey levels remain{f' in channel {channel + 1}' * (len(ranges) > 1)}, "
-                f"as most of its values run from {before.min():g} to {before.max():g}, and black to white from "
-                f"{ranges[channel, 0]:g} to {ranges[channel, 1]:g}. Run dbench data import with --pixel-range auto."
-            )
-            if is_guess and np.ptp(kept) < _FEW_LEVELS / 2:
-                raise InputError(f"{finding} If the few bright values are the signal, give {_GIVE_RANGE}.")
-            _log.warning(finding)
-            return
-
-
-def _to_bytes(values: NDArray[Any], ranges: NDArray[np.float64]) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8 and (ranges == (0, 255)).all():
-        return values
-    scaled = values.astype(np.float64)
-    black, white = ranges[0] if (ranges == ranges[0]).all() else ranges.T  # Single numbers are faster.
-    if (ranges == _SIXTEEN_BITS).all():
-        scaled //= 256  # The high byte undoes both usual ways up from 8 bits: times 256 and times 257.
-    else:
-        scaled = np.rint((scaled - black) * (255 / (white - black)))
-    return scaled.clip(0, 255).astype(np.uint8)
 
 
 def _resized(images: NDArray[np.uint8], size: tuple[int, ...]) -> NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, SupportsFloat, TypedDict
 
 from dbench.errors import InputError, suggest
 from dbench.metrics.verdicts import FactorValues
@@ -40,6 +40,11 @@ class FactorScore(TypedDict):
     value: float
     measure: str  # "r2" or "accuracy"
     predictor: str
+
+
+def as_kept(value: SupportsFloat) -> float:
+    """A factor's value is rounded, so that records stay small."""
+    return round(float(value), 4)
 
 
 class NotApplicable(Exception):

@@ -16,7 +16,7 @@ from dbench.metrics.columns import (
     relabel,
     standardise,
 )
-from dbench.metrics.contract import FactorScore, NotApplicable, Score, register_metric
+from dbench.metrics.contract import FactorScore, NotApplicable, Score, as_kept, register_metric
 from dbench.metrics.fitting import MAX_CLASSES, fit_quietly, in_own_order
 from dbench.metrics.representation import MaxRows, Representation
 from dbench.settings import PositiveInt
@@ -28,7 +28,6 @@ _KNOTS = 64
 _HIDDEN = (64, 64)
 _BATCH_SIZE = 128
 _STAGES = ((1e-2, 4 / 7), (2e-3, 2 / 7), (3e-4, 1 / 7))  # learning rate, share of the steps
-_KEPT_DECIMALS = 4
 
 # Standardised codes -> a factor's targets
 Predictor = Callable[[Floats], Floats]
@@ -73,7 +72,7 @@ def readout(
     live = standardise(np.vstack([known, codes])[:, is_live(known)], slice(len(known)))
     read = _read(in_own_order(live), list(kinds.values()), len(known), steps)
     kept = [
-        FactorScore(name=name, value=round(value, _KEPT_DECIMALS), measure=kind.measure, predictor=predictor)
+        FactorScore(name=name, value=as_kept(value), measure=kind.measure, predictor=predictor)
         for (name, kind), (value, predictor) in zip(kinds.items(), read, strict=True)
     ]
     per_factor = np.array([value for value, _ in read])

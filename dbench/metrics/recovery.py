@@ -1,7 +1,6 @@
 """Which factors the codes hold, and in which latents. `verdicts.py` puts these numbers into words."""
 
 from collections.abc import Iterator
-from typing import SupportsFloat
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -19,7 +18,7 @@ from dbench.metrics.columns import (
     relabel,
     unit_scale,
 )
-from dbench.metrics.contract import NotApplicable, Score, register_metric
+from dbench.metrics.contract import NotApplicable, Score, as_kept, register_metric
 from dbench.metrics.fitting import MAX_CLASSES
 from dbench.metrics.representation import MaxRows, Representation
 from dbench.metrics.verdicts import FactorValues
@@ -32,7 +31,6 @@ _MOST_BOOSTED = 8  # columns of a target, each of which takes its own model
 _CONTINUOUS_STRATA = 20
 _BINS_PER_STRATUM = 3
 _LEAST_KEPT = 0.05
-_KEPT_DECIMALS = 4
 
 
 @register_metric("recovery")
@@ -79,12 +77,12 @@ def recovery(
             FactorValues(
                 name=name,
                 latent=latent,
-                alone=_kept(per_factor[index]),
-                together=_kept(together),
+                alone=as_kept(per_factor[index]),
+                together=as_kept(together),
                 others={
                     sample.factor_names[other]: {
-                        "alone": _kept(matrix[other, latent]),
-                        "information": _kept(information),
+                        "alone": as_kept(matrix[other, latent]),
+                        "information": as_kept(information),
                     }
                     for other, information in held.items()
                     if information >= _LEAST_KEPT
@@ -93,10 +91,6 @@ def recovery(
         )
     details = {"matrix": matrix, "per_factor": per_factor}
     return Score(per_factor.mean(), details, len(sample), factors=factors)
-
-
-def _kept(value: SupportsFloat) -> float:
-    return round(float(value), _KEPT_DECIMALS)
 
 
 def _rounded(code: Floats) -> Floats:

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from dbench import __version__
 from dbench.errors import InputError
-from dbench.version import __version__
 
 log = logging.getLogger(__name__)
 

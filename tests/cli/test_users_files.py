@@ -326,8 +326,8 @@ def test_a_path_that_reads_as_before_keeps_its_fingerprint():
 def test_a_path_that_was_misread_is_read_again_and_its_old_data_still_opens(monkeypatch, caplog):
     path = deep_tiffs(np.arange(1024).reshape(4, 16, 16))
     with monkeypatch.context() as patch:
-        patch.setattr("dbench.inputs.preparation._usual_range", lambda *_: (0, 65535))
-        patch.setattr("dbench.inputs.preparation._check_levels", lambda *_: None)
+        patch.setattr("dbench.inputs.preparation.usual_range", lambda *_: (0, 65535))
+        patch.setattr("dbench.inputs.preparation.check_levels", lambda *_: None)
         old, fingerprint = as_the_last_release_left_it(path)
     assert dbench.load_dataset(path).pixels.max() == 255 and f"--dataset {old.resolve()}" in caplog.text
     assert dbench.load_dataset(old).fingerprint == fingerprint

@@ -14,10 +14,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from dbench import __version__
 from dbench.datasets import transfer
 from dbench.datasets.sources import SourceFile, fetch
 from dbench.errors import InputError
-from dbench.version import __version__
 from tests.execution.stage import wait_until
 
 CHUNK = 1 << 16
