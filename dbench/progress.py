@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-_LOG_SECONDS = 60
+_FIRST_SECONDS, _LATER_SECONDS = 10, 60
 
 
 def progress_bar(title: str, total: float, unit: str, **options: Any) -> "tqdm[Any]":
@@ -13,7 +13,15 @@ def progress_bar(title: str, total: float, unit: str, **options: Any) -> "tqdm[A
     options = {"desc": title, "total": total, "unit": unit, "delay": 1, **options}
     if sys.stderr.isatty() or "ipykernel" in sys.modules:
         return tqdm(**options)
-    return tqdm(**options, file=_Lines(), ncols=0, position=0, miniters=1, mininterval=_LOG_SECONDS)
+    return _LoggedBar(**options, file=_Lines(), ncols=0, position=0, miniters=1, mininterval=_FIRST_SECONDS)
+
+
+class _LoggedBar(tqdm):  # type: ignore[type-arg]
+    """Its first line comes early, or a series of tasks that each take under a minute would look like a hang."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        self.mininterval = _LATER_SECONDS
+        super().display(msg, pos)
 
 
 class _Lines:

@@ -28,7 +28,7 @@ def test_a_log_file_gets_a_line_a_minute_and_a_screen_a_live_bar(is_screen, caps
         lines = [line for line in shown.split("\n") if line not in ("A notice.", "")]
         assert 5 <= len(lines) <= 6
         assert all(line.startswith("Preparing: ") and line.isprintable() for line in lines)
-        assert "3000/3000" in lines[-1]
+        assert "[00:10<" in lines[0] and "3000/3000" in lines[-1]
 
 
 def test_brief_work_shows_nothing(capsys):
