@@ -2,8 +2,9 @@
 
 import logging
 import random
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
@@ -58,11 +60,12 @@ def score_encoder(
     `encoder` maps a batch of images to B x L codes, or B x K x D. `inputs` says how it takes them:
 
     - "torch": a float tensor in [0, 1], B x C x H x W, on the module's device. The default for an `nn.Module`
-      or one of its methods, which runs in evaluation mode.
+      or one of its methods.
     - "numpy": a float32 array in [0, 1], B x H x W x C, as in disentanglement_lib. The default otherwise.
     - "uint8": the stored pixels, B x H x W x C.
 
-    Real values are passed as they are stored. A held-out region gives `oos/` scores too.
+    Modules run in evaluation mode, even inside a function. Real values are passed as they are stored.
+    A held-out region gives `oos/` scores too.
     An encoder that samples gets a `ScoreWarning`; `seed` fixes its draws, and the caller's generators are kept.
     Nothing is decoded: for `mse`, use `dbench.evaluate`.
     """
@@ -127,20 +130,21 @@ def encode_with(
     function = encoder.encode if isinstance(encoder, Model) else encoder
     device = next(module.parameters(), torch.empty(0)).device
     batches = {split: list(in_batches(chosen, batch_size)) for split, chosen in splits.items()}
-    with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device):
-        parts = {
-            split: [_encode(function, dataset, batch, inputs, device) for batch in own]
-            for split, own in batches.items()
-        }
-        again = _encode(function, dataset, batches["test"][0], inputs, device)
+    encode, first = partial(_encode, function, dataset, inputs=inputs, device=device), batches["test"][0]
+    half = first[: (len(first) + 1) // 2]
+    with torch.no_grad(), evaluating(module), full_float32(), _seeded(seed, device), ExitStack() as modes:
+        with _evaluating_whatever_is_called(modes) if module is not owner else nullcontext():
+            # In other company, but in a batch of the same size, which is rounded alike.
+            again = encode(np.resize(half, len(first)))[: len(half)]
+        parts = {split: list(map(encode, own)) for split, own in batches.items()}
         raw_codes = {}
         if isinstance(module, Model) and function == module.encode:
             raw_codes = {split: _raw_codes(module, dataset, own, device) for split, own in batches.items()}
     notices = []
-    if _differ(parts["test"][0], again):
+    if _differ(parts["test"][0][: len(half)], again):
         notices.append(
-            "The encoder gives other codes for the same images, so it samples, and its noise lowers the scores. "
-            "Return the means, with dropout off. `seed` fixes the draws of the global generators only."
+            "The encoder gives other codes for the same images, so it samples or depends on its batch, which lowers "
+            "the scores. Return the means, in evaluation mode. `seed` fixes the draws of the global generators only."
         )
     codes = {split: np.concatenate(own) for split, own in parts.items()}
     return OwnCodes(codes, raw_codes, module.latent_blocks if isinstance(module, Model) else None, notices)
@@ -219,3 +223,16 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes.items():
             part.training = training
+
+
+def _evaluating_whatever_is_called(modes: ExitStack) -> AbstractContextManager[Any]:
+    """A function hides its modules. Left in training, a batch norm would spoil the codes, and learn held-out images."""
+    thread = threading.get_ident()
+
+    def switch(called: nn.Module, _: Any) -> None:
+        if threading.get_ident() == thread:
+            for part in (part for part in called.modules() if getattr(part, "training", False)):
+                modes.callback(setattr, part, "training", True)
+                part.training = False
+
+    return register_module_forward_pre_hook(switch)

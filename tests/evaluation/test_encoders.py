@@ -66,6 +66,18 @@ def test_rounding_is_not_taken_for_sampling(dataset):
     assert dbench.score_encoder(lambda x: x[:, 0, 1] * (1 + 1e-7 * rng.normal()), dataset, "mig")["mig"] > 0.3
 
 
+def test_a_module_inside_a_function_is_evaluated_and_left_as_it_was(dataset):
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.BatchNorm1d(18), torch.nn.Dropout())
+    wrapped = dbench.score_encoder(lambda images: net(images), dataset, "mig", inputs="torch")
+    assert wrapped == dbench.score_encoder(net, dataset, "mig")
+    assert all(part.training for part in net.modules()) and net[1].num_batches_tracked == 0
+
+
+def test_an_encoder_that_depends_on_its_batch_is_warned_of(dataset):
+    with pytest.warns(dbench.ScoreWarning, match="depends on its batch"):
+        dbench.score_encoder(lambda x: x[:, 0, 1] - x[:, 0, 1].mean(0), dataset, "mig")
+
+
 def test_a_named_dataset():
     def centre(images):
         mass = images[..., 0] / images.sum((1, 2))[:, :, None]
