@@ -1,7 +1,7 @@
 """Whether a predictor of the factors, fitted on some codes, holds on others."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.neural_network import MLPRegressor
@@ -43,12 +43,13 @@ def readout(
 ) -> Score:
     """How well the factors can be read from codes that the predictor was not fitted on (Schott et al., 2022).
 
-    The mean over factors of 1 - MSE / variance, unclipped, or of accuracy for a category. The variance is that of
-    the whole dataset, and a circle is its (cos, sin). Out of support, the predictor is fitted on training rows.
+    The mean over factors of 1 - MSE / variance, unclipped, or of accuracy for a category. A circle is its (cos, sin).
+    Out of support, the predictor is fitted on training rows, and the variance is that of the whole dataset.
     Each factor takes the simplest of a linear map, a curve along one code and an MLP that does as well as any on a
     fifth of the rows that are fitted. So held-out rows have no say, and exact codes extrapolate.
     """
     origin = representation.origin
+    is_held_out = bool(origin and origin.transfer)
     if origin and origin.transfer:
         names, cyclic = origin.factor_names, origin.cyclic_factors
         known, known_factors, codes, factors = origin.transfer
@@ -63,12 +64,15 @@ def readout(
     unordered = origin.unordered_factors if origin else representation.categorical_factors
     kinds, columns = {}, np.vstack([known_factors, factors]).T
     for name, column in zip(names, columns, strict=True):
-        if not np.ptp(whole := origin.column(name) if origin else column):
+        whole = origin.column(name) if origin else column
+        if not np.ptp(whole if is_held_out else column):
             continue
         if name in unordered:
             kinds[name] = _Category.named(name, column)
         else:
             kinds[name] = (_Circle if name in cyclic else _Quantity).of(column, whole)
+        if not is_held_out:  # Or where training narrows a factor, an empty code would seem to predict it.
+            kinds[name] = kinds[name].on_its_own()
     live = standardise(np.vstack([known, codes])[:, is_live(known)], slice(len(known)))
     read = _read(in_own_order(live), list(kinds.values()), len(known), steps)
     kept = [
@@ -91,6 +95,10 @@ class _Quantity:
     def of(cls, column: Floats, whole: Floats) -> "_Quantity":
         whole = _ordinary(whole)
         return cls((np.clip(column, whole.min(), whole.max()) - whole.mean()) / whole.std())
+
+    def on_its_own(self) -> "_Quantity":
+        """With the variance of these rows."""
+        return replace(self, variance=self.targets(self.values).var(axis=0).sum() or self.variance)
 
     def targets(self, values: Floats) -> Floats:
         return values[:, None]

@@ -73,6 +73,13 @@ def test_errors_count_against_the_variance_of_the_whole_grid():
     assert by_factor(held_out(codes, holdout={"size": (1, 1)})) == pytest.approx(expected, abs=1e-4)
 
 
+def test_an_empty_code_reads_nothing_where_training_narrows_a_factor():
+    dataset = hold_out(WHOLE, holdout={"x": (0.3, 1)})
+    rows = dataset.training_rows
+    noise = np.random.default_rng(0).normal(size=(len(rows), 2))
+    assert by_factor(represent(dataset, rows, noise))[1] == pytest.approx(0, abs=0.05)
+
+
 def test_exact_and_random_codes_have_reference_scores_out_of_support():
     given = held_out(np.zeros((len(FACTORS), 4)), split="interpolation")
     found = reference_scores(given, {"readout": {"steps": 20}}, 0)
