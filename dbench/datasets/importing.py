@@ -148,12 +148,25 @@ def _convert(source: Path, target: Path, name: str, options: ReadOptions) -> Non
     dataset = validated(UserDataset(blank, **fields), name, check_pixels=False)
     if not dataset.factor_names:
         _log.warning(f"{source} is used without factors, so only label-free metrics apply.")
-    for notice in filter(None, [*samples.doubts, dataset.labelling_notice]):
+    circles = [_assumed_circle(dataset, factor) for factor in options.cyclic]
+    for notice in filter(None, [*samples.doubts, dataset.labelling_notice, *circles]):
         _log.warning(notice)
     require_space(target.parent, blank.nbytes)
     write_dataset(target, dataset, preparation.apply(samples.raw), compress=False)
     if exported:
         settle_replacement(target, source)
+
+
+def _assumed_circle(dataset: Dataset, name: str) -> str:
+    """No period or order is declared, so say which is taken."""
+    column = dataset.factors[:, dataset.factor_names.index(name)]
+    own = getattr(dataset, "class_labels", {}).get(name, {}).values()
+    shown = list(own) or [f"{one:g}" for one in np.unique(column[~np.isnan(column)])]
+    order = ", ".join([*shown[:3], "...", shown[-1]] if len(shown) > 8 else shown)
+    return (
+        f"{name} is taken to go once round a circle: {order}, and a step later {shown[0]} again. "
+        "If it does not, number its values round the whole circle, or leave out --cyclic."
+    )
 
 
 def _convert_once(source: Path) -> Dataset:

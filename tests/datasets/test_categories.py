@@ -54,3 +54,8 @@ def test_an_older_import_shows_its_categories_by_their_words(data_home):
 def test_words_that_are_declared_cyclic_keep_their_order():
     assert main(["data", "import", "things.npy", "--factors", "words.csv", "--cyclic", "object"]) == 0
     assert represent(dbench.load_dataset("things"), np.arange(400), FACTORS).categorical_factors == ()
+
+
+def test_the_import_says_where_a_circle_is_taken_to_close(capsys):
+    assert main(["data", "import", "things.npy", "--factors", "numbers.csv", "--cyclic", "x"]) == 0
+    assert "circle: 10, 10.5, 11, ..., 14.5, and a step later 10 again" in capsys.readouterr().err
