@@ -16,7 +16,7 @@ def progress_bar(title: str, total: float, unit: str, **options: Any) -> "tqdm[A
     return _LoggedBar(**options, file=_Lines(), ncols=0, position=0, miniters=1, mininterval=_FIRST_SECONDS)
 
 
-class _LoggedBar(tqdm):  # type: ignore[type-arg]
+class _LoggedBar(tqdm):
     """Its first line comes early, or a series of tasks that each take under a minute would look like a hang."""
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:

@@ -157,7 +157,7 @@ def _describe(annotation: Any) -> str:
         bounds = [rule.phrase for rule in arguments[1:] if isinstance(rule, Bound)]
         return " ".join([_describe(arguments[0]), *bounds])
     if origin in (typing.Union, types.UnionType):
-        return " or ".join(_describe(option) for option in arguments)
+        return " or ".join(map(_describe, [Any] if Any in arguments else arguments))
     if origin is Literal:
         return " or ".join(repr(option) for option in arguments)
     if origin in (tuple, list, Sequence):

@@ -111,6 +111,7 @@ def _statements(text: str, place: Any) -> list[Any]:
     except (SyntaxError, ValueError, TypeError, RecursionError) as error:
         line = getattr(error, "lineno", None) or (parser.current_token.start[0] if parser else 1)
         cause = str(getattr(error, "msg", error)).splitlines()[0].rstrip(".")
+        cause = "the value cannot be read" if cause.startswith("malformed node") else cause
         raise InputError(
             f"{place(line)}: {cause}. A binding reads owner.setting = value, with text in quotes, True, False "
             "and None capitalised, a decimal point, and _ for - in names."

@@ -142,7 +142,7 @@ def find_comparisons(
         titles = ["; ".join(table.title for table, _ in home) for home in homes]
         raise InputError(
             f"{a!r} is in {titles[0]} and {b!r} is in {titles[1]}, so they are not comparable. "
-            "Run both on the same dataset with the same protocol."
+            "Run both on the same dataset with the same protocol, and with as many labels."
         )
     if not (scored := [one for one in comparisons if one.differences(every_score=True)]):
         raise InputError(f"{a!r} and {b!r} have no score in common. Add some with `dbench evaluate`.")

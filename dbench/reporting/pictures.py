@@ -29,7 +29,7 @@ _MOST_ACROSS = 3
 _MOST_PANELS = 24
 _DOT, _BOX, _EDGE, _INK, _GRID = "#1f5fa8", "#e3ebf5", "#8a99ab", "#333333", "#e4e4e4"
 _REFERENCE_COLOURS = {"exact": "#2a8a4a", "random": "#c2570c"}
-_LINE, _PANEL_WIDTH, _GAP, _FONT_SIZE = 26, 250, 28, 14  # in pixels
+_LINE, _PANEL_WIDTH, _GAP, _FONT_SIZE, _DIGIT_WIDTH = 26, 250, 28, 14, 10  # in pixels
 _STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 
 
@@ -122,6 +122,9 @@ def _panel(
     unit = 10.0 ** math.floor(math.log10((high - low) / 6))
     step = max(next(unit * one for one in (1, 2, 5, 10) if unit * one * 6 >= high - low), is_log)
     ticks = [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
+    texts = [f"{10.0**one if is_log else one:g}" for one in ticks]
+    # Long numbers would run into each other.
+    every = math.ceil(_DIGIT_WIDTH * max(map(len, texts), default=1) * (high - low) / step / _PANEL_WIDTH)
     strips = [
         Strip(
             # Spread in the order of the seeds, so that equal values stay visible and the picture never changes.
@@ -132,7 +135,7 @@ def _panel(
     ]
     return Panel(
         _within(heading, 52),
-        [((one - low) / (high - low), f"{10.0**one if is_log else one:g}") for one in ticks],
+        [((one - low) / (high - low), text) for one, text in zip(ticks, texts, strict=True)][::every],
         strips,
         {kind: place(value) for kind, value in references.items()},
     )

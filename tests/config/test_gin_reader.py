@@ -42,6 +42,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ("dae.alpha = 'big'", "must be a number"),
         ("dae.alpha = 0,5", "decimal point"),
         ("dae.euler = false", "capitalised"),
+        ("dataset.split = random", "the value cannot be read.* text in quotes"),
         ("dae.singular_ratios = [1, 1", "never closed"),
         ("networks.family = @conv", "plain values"),
         ("import os", "may not import code"),
