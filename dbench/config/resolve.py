@@ -123,7 +123,7 @@ def with_data(spec: RunSpec, dataset: Dataset) -> RunSpec:
     latent_size = spec.networks["latent_size"] or len(dataset.factor_names) or _LATENT_SIZE_WITHOUT_FACTORS
     return replace(
         spec,
-        model={**spec.model, **describe_labels(spec.model, dataset, spec.evaluation["rows"])},
+        model={**spec.model, **describe_labels(spec.model, dataset)},
         dataset={**spec.dataset, "name": dataset.name, "fingerprint": dataset.fingerprint},
         networks={**spec.networks, "latent_size": latent_size},
         metrics={**spec.metrics, **(spec.held_out_metrics if "oos" in dataset.splits else {})},

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace as changed
 from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -22,7 +23,7 @@ from dbench.config.resolve import affects, resolve, with_data
 from dbench.config.spec import RunSpec
 from dbench.datasets.catalogue import load_dataset
 from dbench.datasets.dataset import Dataset
-from dbench.datasets.few_labels import FEW_LABELS, require_labels
+from dbench.datasets.few_labels import ALL_LABELS, FEW_LABELS, require_labels
 from dbench.errors import InputError
 from dbench.evaluation.encoders import Inputs, OwnCodes, encode_with
 from dbench.evaluation.scores import add_scores, outstanding_metrics, scored_splits
@@ -58,7 +59,7 @@ def add_row(
     metrics: str | Sequence[str] | None = None,
     bindings: str | Iterable[str] = (),
     supervision: Supervision = "unsupervised",
-    labels: int | None = None,
+    labels: bool | int = False,
     inputs: Inputs | None = None,
     batch_size: int = 256,
     replace: bool = False,
@@ -68,23 +69,29 @@ def add_row(
     `encoders` are for seeds 0, 1, ..., or a dictionary by seed. They, `inputs` and `batch_size` are as for
     `score_encoder`. `dataset` is a name, a path, or what `load_dataset` gave, with its settings.
     The row joins the table that `run` fills for the same `protocol`, `bindings` and `out`, among the models of
-    its `supervision`. One that trained on `dataset.torch("train", labels=N)` gives `labels=N` instead.
+    its `supervision`. One that trained on `dataset.torch("train", labels=N)` gives the same `labels` instead.
     The same encoders again only add `metrics`. Others, under a name that the table has, need `replace`.
     """
-    if supervision not in get_args(Supervision) or (labels is not None and supervision != "unsupervised"):
-        raise InputError(f"Give either labels=N, or a supervision from: {', '.join(get_args(Supervision))}.")
+    if supervision not in get_args(Supervision) or (labels and supervision != "unsupervised"):
+        raise InputError(
+            f"Give either `labels`, as to Dataset.torch, or a supervision from: {', '.join(get_args(Supervision))}."
+        )
     spec, data = _table_spec(name, dataset, protocol, metrics, bindings)
     model = {**spec.model, "supervision": supervision, "trained_elsewhere": True}
-    if labels is not None:
-        if isinstance(labels, bool) or not isinstance(labels, Integral) or labels < 1:
-            raise InputError(f"labels is the number of labelled images that it saw, not {labels!r}.")
-        model |= {"supervision": FEW_LABELS, "labels": int(labels)}
-        require_labels(model, data, "labels")
+    if labels is not False:
+        if not isinstance(labels, Integral) or labels < 1:
+            raise InputError(f"labels is True, or the number of labelled images that it saw, not {labels!r}.")
+        kind, count = (ALL_LABELS, data.spare_labels()) if labels is True else (FEW_LABELS, int(labels))
+        model |= {"supervision": kind, "labels": count}
+        require_labels(model, data, 'Train it on torch("train", labels=N), with N of {} or less.')
     require_writable(out := Path(out).expanduser())
     splits = scored_splits(data, spec.evaluation["rows"], model)
     codes = {
         seed: encode_with(one, data, splits, seed, inputs, batch_size) for seed, one in _by_seed(encoders)
     }
+    if len(shapes := {own.codes["test"].shape[1:] for own in codes.values()}) > 1:
+        sizes = " and ".join(" x ".join(map(str, shape)) for shape in sorted(shapes))
+        raise InputError(f"The encoders give {sizes} latents, so they are not one model. Add a row for each.")
     spec = changed(spec, model=model | {"weights_digest": _digest_of(codes)})
     earlier = _namesakes(spec, out, replace)
     folders = {seed: RunFolder.of(changed(spec, seed=seed), out) for seed in sorted(codes)}
@@ -107,6 +114,8 @@ def _table_spec(
     """The settings and the data of a run in that table."""
     if (name := MODELS.checked_name(name)) in MODELS:
         raise InputError(f"{name} is a model that dbench trains. Give your row another name.")
+    if not isinstance(dataset, str | PathLike | Dataset):
+        raise InputError(f"Give a name, a path or what load_dataset returns, not a {type(dataset).__name__}.")
     overrides = Overrides((), [bindings] if isinstance(bindings, str) else list(bindings))
     source, given = str(dataset), {}
     if isinstance(dataset, Dataset):
@@ -173,11 +182,13 @@ def _namesakes(spec: RunSpec, out: Path, replace: bool) -> list[RunFolder]:
         record = (folder := RunFolder(path.parent)).read()
         if not record or folder.path.parent == row or table_key(record) != table_key(new_record(spec)):
             continue
+        if record["evaluation"].get("reduction") != spec.evaluation.get("reduction"):
+            continue  # a row of its own
         if not RunSpec.from_record(record).trained_elsewhere:
             raise InputError(f"dbench trained {folder.path.parent}. Give your row another name.")
         if not replace:
             raise InputError(
-                f"{folder.path.parent} holds other encoders or seeds under this name. Give another name, or "
+                f"{folder.path.parent} holds other codes or seeds under this name. Give another name, or "
                 "replace=True to put these in the place of all of them."
             )
         found.append(folder)
@@ -197,6 +208,10 @@ def _scored(spec: RunSpec, dataset: Dataset, codes: OwnCodes, folder: RunFolder)
     for metric, entry in record["metrics"].items():
         for cause in entry["failed"].values():
             log.error("%s: the metric %s failed (%s).", spec.label, metric, cause)
+    skipped = {metric: entry["skipped"].get("test") for metric, entry in record["metrics"].items()}
+    if not record["scores"] and all(skipped.values()):
+        reasons = "".join(f" {metric} {reason}." for metric, reason in skipped.items())
+        raise InputError(f"The row would have no score.{reasons} Give other `metrics`.")
     return publishable(with_summaries(record))
 
 

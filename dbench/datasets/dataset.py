@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dbench.errors import InputError
+from dbench.metrics.validation import MIN_ROWS
 
 SPLIT_NAMES = ("train", "validation", "test", "oos")
+# As many rows as scores usually rest on.
+_MOST_KEPT = 15_000
 
 
 class Pixels(Protocol):
@@ -107,10 +110,36 @@ class Dataset:
         """Those of `rows` whose factors are known."""
         return rows[~np.isnan(self.factors[rows, :1]).any(axis=1)]
 
+    @property
+    def scores_training_rows(self) -> bool:
+        """Whether a row whose label is given to a model is thereby lost to scoring."""
+        return bool(np.isin(self.scorable_rows, self.training_rows).any())
+
+    def _label_order(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Rows in the order in which labels are taken, and the places in it of those that train.
+
+        Scoring draws from its other end. Correlated factors leave some rows out of training, and repeat others.
+        """
+        rows = self.scorable_rows if self.scores_training_rows else self.labelled(self.training_rows)
+        order = np.random.default_rng(0).permutation(rows)[::-1]
+        order = order[np.sort(np.unique(order, return_index=True)[1])]
+        return order, np.flatnonzero(np.isin(order, self.training_rows))
+
     def label_rows(self, count: int) -> NDArray[np.intp]:
         """The training rows whose labels a model sees, if it sees `count`. Fewer are always among more."""
-        # Scoring draws from the other end of this order.
-        return np.sort(np.random.default_rng(0).permutation(self.labelled(self.training_rows))[::-1][:count])
+        order, places = self._label_order()
+        return np.sort(order[places[:count]])
+
+    def spent_rows(self, count: int) -> NDArray[np.intp]:
+        """`label_rows`, and the rows that were passed over among them. The rest is a fair sample to score on."""
+        order, places = self._label_order()
+        return order[: places[:count].max(initial=-1) + 1]
+
+    def spare_labels(self, kept: int | None = None) -> int:
+        """How many labels a model can see, and leave `kept` rows to score on: by default a quarter, within limits."""
+        order, places = self._label_order()
+        kept = kept or min(_MOST_KEPT, max(MIN_ROWS, len(order) // 4))
+        return int((places < len(order) - kept * self.scores_training_rows).sum()) if self.factor_names else 0
 
     @property
     def scorable_rows(self) -> NDArray[np.intp]:
@@ -138,8 +167,8 @@ class Dataset:
     def torch(self, split: str = "train", *, labels: bool | int = False) -> Any:
         """One split as a `torch.utils.data.Dataset` of images: float32 in [0, 1], C x H x W.
 
-        With `labels`, the items are (image, factors). True gives every labelled row of the split, and a
-        number gives the training rows whose labels `s2_vae` sees at that count.
+        With `labels`, the items are (image, factors). A number gives the training rows whose labels `s2_vae` sees at
+        that count. True gives those that `supervised` sees or, of another split, all that have labels.
         """
         from dbench.datasets.torch_rows import TorchRows
 
@@ -151,13 +180,16 @@ class Dataset:
         rows = self.labelled(splits[split])
         if not self.factor_names or not len(rows):
             raise InputError(f"The {split} split of {self.name} has no labels. Leave out `labels`.")
-        if labels is not True:
-            if split != "train" or not isinstance(labels, int | np.integer) or not 0 < labels <= len(rows):
+        if split == "train":
+            count, most = self.spare_labels() if labels is True else labels, self.spare_labels(MIN_ROWS)
+            if not isinstance(count, int | np.integer) or not 0 < count <= most:
                 raise InputError(
-                    f"`labels` is True, or for the train split a count. The {split} split of {self.name} has "
-                    f"{len(rows):,} labelled rows, and {labels!r} were asked for."
+                    f"{self.name} can give {most:,} labels at most, as no model is scored on a row whose label it "
+                    f"saw. Ask for no more than that, not labels={labels!r}."
                 )
-            rows = self.label_rows(labels)
+            rows = self.label_rows(count)
+        elif labels is not True:
+            raise InputError(f"Only the train split takes a count. For the {split} split, give labels=True.")
         return TorchRows(self, rows, with_factors=True)
 
 

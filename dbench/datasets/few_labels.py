@@ -13,8 +13,6 @@ from dbench.metrics.validation import MIN_ROWS
 # The two kinds of `Model.supervision` that bring labels.
 FEW_LABELS, ALL_LABELS = "few_labels", "all_labels"
 USUAL_COUNT = 1000
-# Of the labelled rows, the most that are kept for scoring where no test split has labels.
-_SCORED_SHARE = 0.25
 # The room beyond a continuous factor's labels at each end, as a share of their range.
 _MARGIN = 0.125
 
@@ -30,26 +28,24 @@ class Factor(NamedTuple):
     span: float  # of a discrete factor, its number of values
 
 
-def describe_labels(model: Mapping[str, Any], dataset: Dataset, scored: int) -> dict[str, Any]:
+def describe_labels(model: Mapping[str, Any], dataset: Dataset) -> dict[str, Any]:
     """What the "model" section of a record gains if the model sees labels: how many, and of which factors.
 
-    `scored` is the most rows that scores rest on. A count that cannot be met is left to `require_labels`.
+    A count that cannot be met is left to `require_labels`.
     """
     if model["supervision"] not in (FEW_LABELS, ALL_LABELS):
         return {}
-    count = len(_labelled(dataset))
-    if not _has_test_labels(dataset):
-        count -= min(scored, max(MIN_ROWS, int(_SCORED_SHARE * count)))
+    count = dataset.spare_labels()
     if model["supervision"] == FEW_LABELS:
         count = model["settings"].get("labels") or min(USUAL_COUNT, count)
-    rows = dataset.label_rows(count := max(0, count))
+    rows = dataset.label_rows(count)
     factors = [_factor(dataset, name, rows)._asdict() for name in dataset.factor_names] if len(rows) else []
     return {"labels": count, "factors": factors}
 
 
-def require_labels(model: Mapping[str, Any], dataset: Dataset, setting: str) -> None:
-    count, labelled = model["labels"], len(_labelled(dataset))
-    most = labelled if _has_test_labels(dataset) else labelled - MIN_ROWS
+def require_labels(model: Mapping[str, Any], dataset: Dataset, remedy: str) -> None:
+    """`remedy` has a {} for the most labels that the data can give."""
+    count, labelled, most = model["labels"], len(_labelled(dataset)), dataset.spare_labels(MIN_ROWS)
     if not labelled:
         raise InputError(
             "It trains on labels, and no training image has any. Label some, as with "
@@ -62,17 +58,17 @@ def require_labels(model: Mapping[str, Any], dataset: Dataset, setting: str) -> 
         have += f", and {MIN_ROWS} or more must be left to score it on"
     if most < 1:
         raise InputError(f"It trains on labels, but {have}. Label more.")
-    raise InputError(f"It asks for {count:,} labels, but {have}. Set {setting} to {most} or less.")
+    raise InputError(f"It asks for {count:,} labels, but {have}. {remedy.format(most)}")
 
 
 def unseen(dataset: Dataset, rows: Rows, model: Mapping[str, Any]) -> Rows:
     """Those of `rows` whose labels the model did not see. On the others, a score would measure its memory."""
-    return rows[~np.isin(rows, dataset.label_rows(model["labels"]))] if "labels" in model else rows
+    return rows[~np.isin(rows, dataset.spent_rows(model["labels"]))] if "labels" in model else rows
 
 
 def scoring_notice(dataset: Dataset, model: Mapping[str, Any]) -> str:
     """`dataset.labelling_notice`, for a model that may have used up some of the labels."""
-    if not (dataset.labelling_notice and "labels" in model) or _has_test_labels(dataset):
+    if not (dataset.labelling_notice and "labels" in model and dataset.scores_training_rows):
         return dataset.labelling_notice
     return (
         f"Of the {len(_labelled(dataset)):,} labelled training samples of {dataset.name}, the model saw the labels "
@@ -81,11 +77,7 @@ def scoring_notice(dataset: Dataset, model: Mapping[str, Any]) -> str:
 
 
 def _labelled(dataset: Dataset) -> Rows:
-    return dataset.labelled(dataset.training_rows)[: None if dataset.factor_names else 0]
-
-
-def _has_test_labels(dataset: Dataset) -> bool:
-    return "test" in dataset.splits and len(dataset.labelled(dataset.splits["test"])) > 0
+    return np.unique(dataset.labelled(dataset.training_rows))[: None if dataset.factor_names else 0]
 
 
 def _factor(dataset: Dataset, name: str, rows: Rows) -> Factor:

@@ -32,7 +32,7 @@ _MARK = "_from_the_protocol"
 def build_model(spec: RunSpec, dataset: Dataset) -> Model:
     """On the CPU, so that a seed starts from the same weights on any device."""
     if sees_labels := "labels" in spec.model:
-        require_labels(spec.model, dataset, f"{spec.model['name']}.labels")
+        require_labels(spec.model, dataset, f"Set {spec.model['name']}.labels to {{}} or less.")
     model = _initialised(spec, dataset)
     if sees_labels and not model.takes_steps:
         raise InputError("Labels come with the batches of loss(), and it takes no steps. Let it take some.")

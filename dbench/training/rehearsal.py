@@ -43,18 +43,28 @@ def require_suitable(spec: RunSpec, dataset: Dataset) -> Model:
         raise InputError(
             f"{dataset.name} has no validation split. Add --bind 'training.validate_every=None'."
         )
-    for split in ("test", "oos") if spec.metrics and "oos" in dataset.splits else ():
-        if (count := len(dataset.splits.get(split, dataset.training_rows))) < MIN_ROWS:
-            raise InputError(
-                f"{dataset.name} has {count} images {'inside' if split == 'oos' else 'to score outside'} its "
-                f"held-out region, and scores need {MIN_ROWS}. Choose another region."
-            )
+    if spec.metrics:
+        _require_rows_to_score(dataset)
     try:
         with torch.random.fork_rng(devices=[]), blaming_plugin(spec.model["name"]):
             rehearse(model := build_model(spec, dataset), dataset)
     except InputError as error:
         raise InputError(f"{spec.model['name']} cannot run on {dataset.name}: {error}") from error
     return model
+
+
+def _require_rows_to_score(dataset: Dataset) -> None:
+    if "oos" in dataset.splits and (count := len(dataset.splits["oos"])) < MIN_ROWS:
+        have, remedy = f"{count} images inside its held-out region", "Choose another region"
+    elif (count := len(dataset.scorable_rows)) >= MIN_ROWS:
+        return
+    elif "oos" in dataset.splits:
+        have, remedy = f"{count} images to score outside its held-out region", "Choose another region"
+    else:
+        split = "training" if dataset.scores_training_rows else "test"
+        have = f"{count} {'labelled ' * bool(dataset.labelling_notice)}{split} images"
+        remedy = "Add some, or train with --metrics none"
+    raise InputError(f"{dataset.name} has {have}, and scores need {MIN_ROWS}. {remedy}.")
 
 
 def rehearse(model: Model, dataset: Dataset) -> None:

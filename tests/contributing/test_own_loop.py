@@ -39,13 +39,15 @@ def stored():
 def test_a_loader_gets_the_rows_of_its_split_and_no_others(data):
     for split in ("train", "oos"):
         images, factors = next(iter(DataLoader(data.torch(split, labels=True), batch_size=200)))
-        rows = data.splits[split]
+        rows = (
+            data.label_rows(81) if split == "train" else data.splits[split]
+        )  # a quarter is kept to score on
         assert images.is_contiguous() and factors.tolist() == data.factors[rows].tolist()
         assert ((factors[:, :2] >= 3).all(1) == (split == "oos")).all()
         np.testing.assert_allclose(images, data.pixels[rows].transpose(0, 3, 1, 2) / 255, atol=1e-7)
     assert data.torch()[0].shape == (3, 16, 16) and len(data.torch()) == 108
     assert data.torch(labels=20).rows.tolist() == data.label_rows(20).tolist()
-    for split, labels in (("test", False), ("train", 109), ("train", 0), ("oos", 5)):
+    for split, labels in (("test", False), ("train", 99), ("train", 0), ("oos", 5)):
         with pytest.raises(dbench.InputError):
             data.torch(split, labels=labels)
 
@@ -98,9 +100,17 @@ def test_a_name_is_never_overwritten_or_mixed_unasked(data):
     assert len(stored()) == 2 and not stored().keys() & before.keys()
 
 
-def test_a_row_that_saw_labels_is_not_scored_on_them(data):
-    (record,) = dbench.add_row("mine", encoders(0), data, labels=40, **QUICKLY)
-    assert record["model"]["labels"] == 40 and record["metrics"]["mig"]["rows"]["test"] == 108 - 40
+def test_a_reduction_is_a_row_of_its_own(data):
+    dbench.add_row("mine", encoders(0), data, **QUICKLY)
+    dbench.add_row("mine", encoders(0), data, bindings="evaluation.reduction='pca'", replace=True, **QUICKLY)
+    assert len(stored()) == 2
+
+
+@pytest.mark.parametrize(("labels", "count", "kind"), [(40, 40, "few_labels"), (True, 81, "all_labels")])
+def test_a_row_that_saw_labels_is_not_scored_on_them(data, labels, count, kind):
+    (record,) = dbench.add_row("mine", encoders(0), data, labels=labels, **QUICKLY)
+    assert (record["model"]["labels"], record["model"]["supervision"]) == (count, kind)
+    assert record["metrics"]["mig"]["rows"]["test"] == 108 - count == 108 - len(data.torch(labels=labels))
     assert record == json.loads(*stored().values())
 
 
@@ -113,6 +123,9 @@ def test_a_row_that_saw_labels_is_not_scored_on_them(data):
         ({"encoders": ["weights.pt"]}, "has a str"),
         ({"encoders": encoders(0, 0)}, "same codes"),
         ({"encoders": [*encoders(0), lambda images: images[:, 0, 0] * np.nan]}, "seed 1"),
+        ({"encoders": [*encoders(0), nn.Sequential(nn.Flatten(), nn.Linear(768, 4))]}, "3 and 4 latents"),
+        ({"metrics": "mse"}, "no score"),
+        ({"dataset": grid_dataset().torch()}, "not a TorchRows"),
         ({"dataset": replace(grid_dataset(), name="grid")}, "by hand"),
         ({"bindings": "dataset.holdout={}"}, "own settings"),
         ({"labels": 108}, "98 or less"),

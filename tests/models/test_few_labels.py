@@ -86,7 +86,7 @@ def test_an_unsupervised_model_is_told_of_no_factor():
     assert isinstance(batches("vae", grid_dataset(), count=1)[0], torch.Tensor)
 
 
-@pytest.mark.parametrize(("name", "count"), [("s2_vae", 1000), ("supervised", 3500)])
+@pytest.mark.parametrize(("name", "count"), [("s2_vae", 1000), ("supervised", 3000)])
 def test_where_there_is_room_the_usual_rows_are_scored(name, count):
     dataset = grid_dataset((4, 4, 1), (40, 100))
     spec = spec_for(name, dataset)
@@ -95,6 +95,15 @@ def test_where_there_is_room_the_usual_rows_are_scored(name, count):
     np.testing.assert_array_equal(unseen(dataset, scored, spec.model), scored)
     judged = judging_rows(dataset, 500, spec.model)[1]
     assert len(judged) == 500 and not np.isin(judged, dataset.label_rows(count)).any()
+
+
+def test_correlated_factors_give_distinct_labels_and_leave_a_fair_sample():
+    dbench.register_dataset("grid")(lambda: grid_dataset((2, 2, 1), (10, 10, 40)))
+    dataset = dbench.load_dataset("grid", correlate={"a": {"b": 0.2}})
+    labelled, left = dataset.label_rows(1000), unseen(dataset, dataset.scorable_rows, {"labels": 1000})
+    assert len(set(labelled)) == 1000 and set(labelled) <= set(dataset.training_rows) - set(left)
+    correlations = [np.corrcoef(dataset.factors[rows, :2].T)[0, 1] for rows in (labelled, left)]
+    assert correlations[0] > 0.5 and abs(correlations[1]) < 3 / len(left) ** 0.5
 
 
 def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
@@ -120,6 +129,11 @@ def test_with_200_labelled_images_a_quarter_is_kept_to_score_on(tmp_path):
             replace(grid_dataset(), factors=np.empty((144, 0)), factor_names=()),
             "s2_vae.beta=2",
             "no training image",
+        ),
+        (
+            grid_dataset(splits={"train": np.arange(140), "test": np.arange(140, 144)}),
+            "s2_vae.beta=2",
+            "4 test images, and scores need 10",
         ),
         (grid_dataset(), "networks.latent_size=2", "--bind 'networks.latent_size=3'"),
     ],
