@@ -179,10 +179,11 @@ class ScoreTable:
 
     @property
     def first_columns(self) -> list[ScoreColumn]:
-        """The few that fit a screen."""
+        """The few that fit a screen. The usual main score is among them, even where another leads."""
         headlines = self.headline_columns
+        usual = [one for score in USUAL_RULES for one in headlines if one.score == score]
         companions = [one for one in headlines if one.score in _COMPANIONS]
-        chosen = list(dict.fromkeys([*headlines[:1], *companions]))
+        chosen = list(dict.fromkeys([*headlines[:1], *usual[:1], *companions]))
         return (chosen + [one for one in headlines if one not in chosen])[: max(len(chosen), _FEWEST_SHOWN)]
 
     @cached_property

@@ -6,7 +6,7 @@ from dbench.reporting import views
 from dbench.reporting.overview import overview_views, published_views
 from dbench.reporting.tables import build_tables
 from dbench.reporting.terminal import WIDTH, format_records
-from tests.reporting.records import noisy, record, seeds
+from tests.reporting.records import noisy, on_split, record, seeds
 
 
 def texts(view):
@@ -118,6 +118,14 @@ def test_rows_are_sorted_by_the_score_that_most_have_and_a_column_has_one_precis
     ]
     (table,) = build_tables([*records, record("wae", 0, {"mse": 0.001})])
     assert [row.label for row in table.rows] == ["dae", "wae", "vae", "ae"]
+
+
+def test_the_usual_main_score_stands_next_to_a_held_out_readout():
+    records = on_split("ae", "random", 0.5)
+    for one in records:
+        one["scores"] |= dict.fromkeys(["z_diff", "mse", "dcimig", "readout"], 0.5)
+    (table,) = build_tables(records)
+    assert [one.score for one in table.first_columns[:2]] == ["oos/readout", "dcimig"]
 
 
 def test_terminal_tables_fit_and_ignore_the_order_of_records():
