@@ -166,11 +166,13 @@ class Span:
         return list(dict.fromkeys(found))
 
     def _notes(self, columns: Sequence[SpanColumn]) -> list[str]:
-        notes = []
+        places: dict[str, list[str]] = defaultdict(list)
         for place, condition in enumerate(self.conditions):
             rows = [line.row(place) for line in self.lines if place in line.rows]
-            where = f"Under {condition.heading}: " if len(self.conditions) > 1 else ""
-            notes += [where + note for note in (*views.tuning_cautions(rows), *views.failures(rows))]
+            for note in (*views.tuning_cautions(rows), *views.failures(rows)):
+                places[note].append(condition.heading)
+        is_wide = len(self.conditions) > 1
+        notes = [f"Under {'; '.join(where)}: " * is_wide + note for note, where in places.items()]
         if len({line.seen for line in self.lines if not line.is_ceiling}) > 1:
             notes.append("Rows are marked only among those with the same supervision.")
         if any(line.is_ceiling for line in self.lines):

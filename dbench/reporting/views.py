@@ -116,7 +116,7 @@ def row_cautions(rows: Sequence[Row]) -> list[str]:
 
 
 def tuning_cautions(rows: Sequence[Row]) -> list[str]:
-    if not any(row.search for row in rows) or len(budgets := _labels_by_budget(rows)) < 2:
+    if len(budgets := _labels_by_budget(rows)) < 2:
         return []
     each = (f"{', '.join(labels)}: {budget}" for budget, labels in budgets.items())
     return [f"These rows were not tuned alike. Settings tried for {'; '.join(each)}."]

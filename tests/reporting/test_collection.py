@@ -127,6 +127,13 @@ def test_unequal_tuning_is_named_unless_there_was_nothing_to_tune(tmp_path, chan
     assert [text for text in views.cautions(table) if "tuned" in text] == expected
 
 
+def test_unequal_tuning_is_named_without_a_search_too(tmp_path):
+    for model, score, tried in [("dae", 0.9, 30), ("vae", 0.5, 1)]:
+        store_row(tmp_path, seeds(model, [score]), card=card(settings_tried=tried))
+    (table,) = collect([tmp_path]).tables
+    assert "These rows were not tuned alike. Settings tried for dae: 30; vae: 1." in views.cautions(table)
+
+
 def test_a_winner_is_called_tuned_only_beside_its_untuned_row(tmp_path):
     chosen = {"model__overrides": {"dae.alpha": 0.5}, "model__settings__alpha": 0.5}
     store_row(tmp_path, seeds("dae", [0.9], **chosen), search=search({"dae.alpha": ["log", 0.1, 1.0]}))
