@@ -274,13 +274,13 @@ def _kind(table: ScoreTable) -> str:
 
 
 def _draw_costs(axes: "Axes", table: ScoreTable, colour: str) -> None:
-    """Mean ± SE of each row. Only the first is named, as more names would collide."""
+    """Mean ± SE of each row. Only the first is named, and no ceiling, as more names would collide."""
     score = table.headline_columns[0].score
     timed = [(row, row.training_seconds) for row in table.rows if score in row.summaries]
     for place, (row, seconds) in enumerate((row, seconds) for row, seconds in timed if seconds):
         summary = row.summaries[score]
         axes.errorbar(seconds, summary.mean, summary.se, fmt="o", color=colour, markersize=4, linewidth=1)
-        if place == 0:
+        if place == 0 and not table.is_ceiling(row):
             top = (seconds, summary.mean + (summary.se or 0))
             name = _within(row.model["name"], 20)
             axes.annotate(name, top, (0, 4), textcoords="offset points", ha="center", color=colour)
