@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -215,9 +215,10 @@ def _encode(
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode, with each part put back as it was."""
-    modes = {part: part.training for part in module.modules()}
-    module.eval()
+    """Evaluation mode, with each part put back as it was. An exported or frozen module has no mode to set."""
+    modes = {part: part.training for part in module.modules() if hasattr(part, "training")}
+    with suppress(NotImplementedError):
+        module.eval()
     try:
         yield
     finally:
@@ -231,8 +232,6 @@ def _evaluating_whatever_is_called(modes: ExitStack) -> AbstractContextManager[A
 
     def switch(called: nn.Module, _: Any) -> None:
         if threading.get_ident() == thread:
-            for part in (part for part in called.modules() if getattr(part, "training", False)):
-                modes.callback(setattr, part, "training", True)
-                part.training = False
+            modes.enter_context(evaluating(called))
 
     return register_module_forward_pre_hook(switch)

@@ -73,6 +73,22 @@ def test_a_module_inside_a_function_is_evaluated_and_left_as_it_was(dataset):
     assert all(part.training for part in net.modules()) and net[1].num_batches_tracked == 0
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "fix",
+    [
+        lambda net, images: torch.export.export(net, (images,)).module(),
+        lambda net, images: torch.jit.freeze(torch.jit.trace(net, images)),
+    ],
+    ids=["exported", "frozen"],
+)
+def test_a_module_with_no_mode_to_set_is_scored(dataset, fix):
+    net = torch.nn.Sequential(torch.nn.Flatten()).eval()
+    fixed, expected = fix(net, torch.ones(100, 3, 2, 3)), dbench.score_encoder(net, dataset, "mig")
+    for encoder in (fixed, lambda images: fixed(images)):
+        assert dbench.score_encoder(encoder, dataset, "mig", inputs="torch", batch_size=100) == expected
+
+
 def test_an_encoder_that_depends_on_its_batch_is_warned_of(dataset):
     with pytest.warns(dbench.ScoreWarning, match="depends on its batch"):
         dbench.score_encoder(lambda x: x[:, 0, 1] - x[:, 0, 1].mean(0), dataset, "mig")
